@@ -1,0 +1,60 @@
+"""Every exception that kedi-actors raises on purpose."""
+
+
+class KediError(Exception):
+    """The base of every error in this module."""
+
+
+class ProfileError(KediError, ValueError):
+    """A profile, limit, tool, schema, model or task can't be used as given. Nothing started."""
+
+
+class CapabilityError(KediError):
+    """A profile asks for something that its adapter can't do."""
+
+
+class ScopeClosed(KediError):
+    """The scope has closed, or the attempt that made the call was stopped."""
+
+
+class UnobservedWork(KediError):
+    """An owner finished without waiting for work that it started. That work was cancelled."""
+
+
+class SubagentError(KediError):
+    """Something went wrong with the run named by `run_id`."""
+
+    def __init__(self, message: str, run_id: str | None = None) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+
+
+class SubagentFailed(SubagentError):
+    """The adapter or the model raised. The original exception is the `__cause__`."""
+
+
+class SubagentTimeout(SubagentError):
+    """The run passed its deadline."""
+
+
+class SubagentCancelled(SubagentError):
+    """The run was cancelled, directly or along with its owner."""
+
+
+class InvalidResult(SubagentError):
+    """The model's result didn't match its schema, even after it was asked to repair it."""
+
+
+class BudgetExceeded(SubagentError):
+    """A start, request, tool call or token limit has no room left."""
+
+
+class CleanupTimeout(SubagentError):
+    """Stopped work couldn't be confirmed to have ended, so nothing replaced it."""
+
+
+def describe(error: BaseException) -> str:
+    """One readable line for an exception, looking through groups."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe(inner) for inner in error.exceptions)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
