@@ -1,0 +1,59 @@
+"""One client connection: HTTP in, a protocol's answer out."""
+
+import json
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import urlsplit
+
+from . import chat, messages, responses
+from .steps import Status
+
+_PROTOCOLS = {protocol.PATH: protocol for protocol in (chat, responses, messages)}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __init__(self, model_server, *args):
+        self._model_server = model_server
+        super().__init__(*args)
+
+    def handle(self):
+        with suppress(ConnectionError):  # Hanging up is how a client cancels.
+            super().handle()
+
+    def log_message(self, format, *args):
+        pass
+
+    def do_POST(self):
+        size = int(self.headers.get("Content-Length", 0))
+        raw = self.rfile.read(size)
+        if len(raw) < size:
+            raise ConnectionAbortedError("The client hung up in the middle of its request.")
+        protocol = _PROTOCOLS.get(urlsplit(self.path).path)
+        if protocol is None:
+            self._send_status(messages, Status(404, message=f"Nothing is served at {self.path}."))
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request, answer = self._model_server.answer(protocol, raw, headers, self.connection)
+        new_id = self._model_server.new_id
+        if isinstance(answer, Status):
+            self._send_status(protocol, answer)
+        elif request.body.get("stream"):
+            self._send(200, "".join(protocol.stream(answer, request, new_id)), "text/event-stream")
+        else:
+            self._send(200, json.dumps(protocol.plain(answer, request, new_id)))
+
+    def _send_status(self, protocol, status):
+        self._send(status.code, json.dumps(protocol.error(status)), retry_after=status.retry_after)
+
+    def _send(self, code, text, content_type="application/json", retry_after=None):
+        payload = text.encode()
+        self.send_response(code)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(payload)))
+        if retry_after is not None:
+            self.send_header("Retry-After", str(retry_after))
+        self.end_headers()
+        self.wfile.write(payload)

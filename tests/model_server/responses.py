@@ -1,0 +1,140 @@
+"""OpenAI Responses. Nothing is stored, so each request must carry its whole history."""
+
+import time
+
+from .history import check_pairs
+from .request import Item
+from .steps import Call
+from .wire import event, halves, openai_error, system_text, texts, tool_fields
+
+NAME = "responses"
+PATH = "/v1/responses"
+error = openai_error
+
+
+def read(body):
+    entries = body["input"]
+    if isinstance(entries, str):
+        entries = [{"role": "user", "content": entries}]
+    messages = [entry for entry in entries if entry.get("type", "message") == "message"]
+    return {
+        "system": system_text(messages, body.get("instructions")),
+        "items": [item for entry in entries for item in _items(entry)],
+        **tool_fields(body.get("tools") or [], "parameters"),
+    }
+
+
+def _items(entry):
+    match entry.get("type", "message"):
+        case "message" if entry["role"] in ("user", "assistant"):
+            return [Item(entry["role"], text) for text in texts(entry["content"])]
+        case "function_call":
+            return [Item("call", entry["arguments"], entry["name"], entry["call_id"])]
+        case "function_call_output":
+            return [Item("result", "\n".join(texts(entry["output"])), call_id=entry["call_id"])]
+    return []
+
+
+def check(request):
+    check_pairs(request.items)
+
+
+def plain(reply, request, new_id):
+    output = [_output(part, new_id) for part in reply.parts]
+    if reply.reasoning is not None:
+        reasoning = {
+            "type": "reasoning",
+            "id": new_id("rs"),
+            "summary": [{"type": "summary_text", "text": reply.reasoning}],
+            "encrypted_content": new_id("encrypted"),
+        }
+        output.insert(0, reasoning)
+    return {
+        "id": new_id("resp"),
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "completed",
+        "model": request.model,
+        "output": output,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": reply.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": reply.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+        },
+    }
+
+
+def _output(part, new_id):
+    if isinstance(part, Call):
+        return {
+            "type": "function_call",
+            "id": new_id("fc"),
+            "status": "completed",
+            "call_id": part.id,
+            "name": part.name,
+            "arguments": part.argument_text,
+        }
+    return {
+        "type": "message",
+        "id": new_id("msg"),
+        "status": "completed",
+        "role": "assistant",
+        "phase": part.phase,
+        "content": [{"type": "output_text", "text": part.text, "annotations": []}],
+    }
+
+
+def stream(reply, request, new_id):
+    for number, (kind, fields) in enumerate(_events(plain(reply, request, new_id))):
+        yield event(f"response.{kind}", sequence_number=number, **fields)
+
+
+def _events(whole):
+    opening = {**whole, "status": "in_progress", "output": [], "usage": None}
+    yield "created", {"response": opening}
+    yield "in_progress", {"response": opening}
+    for index, item in enumerate(whole["output"]):
+        blank, fill = _STREAMED[item["type"]]
+        opened = {**item, **blank, "status": "in_progress"}
+        yield "output_item.added", {"output_index": index, "item": opened}
+        for kind, fields in fill(item):
+            yield kind, {"output_index": index, "item_id": item["id"], **fields}
+        yield "output_item.done", {"output_index": index, "item": item}
+    yield "completed", {"response": whole}
+
+
+def _fill_message(item):
+    [part], at = item["content"], {"content_index": 0}
+    yield "content_part.added", {**at, "part": {**part, "text": ""}}
+    for half in halves(part["text"]):
+        yield "output_text.delta", {**at, "delta": half, "logprobs": []}
+    yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
+    yield "content_part.done", {**at, "part": part}
+
+
+def _fill_reasoning(item):
+    [part], at = item["summary"], {"summary_index": 0}
+    yield "reasoning_summary_part.added", {**at, "part": {**part, "text": ""}}
+    for half in halves(part["text"]):
+        yield "reasoning_summary_text.delta", {**at, "delta": half}
+    yield "reasoning_summary_text.done", {**at, "text": part["text"]}
+    yield "reasoning_summary_part.done", {**at, "part": part}
+
+
+def _fill_call(item):
+    for half in halves(item["arguments"]):
+        yield "function_call_arguments.delta", {"delta": half}
+    yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
+
+
+# For each type of item: the field that starts blank, and the events that fill it.
+_STREAMED = {
+    "message": ({"content": []}, _fill_message),
+    "reasoning": ({"summary": []}, _fill_reasoning),
+    "function_call": ({"arguments": ""}, _fill_call),
+}

@@ -1,0 +1,34 @@
+"""The steps that answer one system prompt, and the requests that they have had."""
+
+from collections import deque
+
+from .arrivals import Arrivals
+
+
+class Script:
+    def __init__(self, key, steps):
+        self.key = key
+        self._steps = deque(steps)
+        self._arrivals = Arrivals()
+
+    @property
+    def requests(self):
+        """Its requests in arrival order, including any that were refused."""
+        return self._arrivals.values
+
+    async def received(self, n):
+        """Wait until it has had n requests, and return the nth. Works on Trio and asyncio."""
+        return await self._arrivals.nth(n)
+
+    def record(self, request):
+        self._arrivals.append(request)
+
+    def next_step(self):
+        if not self._steps:
+            raise LookupError(
+                f"The script {self.key!r} has no step for request {len(self.requests)}. "
+                "Add one, or end it with a callable."
+            )
+        if len(self._steps) == 1 and callable(self._steps[0]):
+            return self._steps[0]
+        return self._steps.popleft()

@@ -1,0 +1,80 @@
+"""The answers that a script can give, whatever the protocol."""
+
+import json
+
+import attrs
+
+
+@attrs.frozen
+class Text:
+    """Assistant text. Only Responses carries `phase`: "commentary" or "final_answer"."""
+
+    text: str
+    phase: str | None = None
+
+
+@attrs.frozen(init=False)
+class Call:
+    """A tool call. Unless it has an id, it gets a fresh one each time that it is sent."""
+
+    name: str
+    argument_text: str
+    id: str | None
+
+    def __init__(self, name, /, **arguments):
+        self.__attrs_init__(name, json.dumps(arguments), None)
+
+    @classmethod
+    def raw(cls, name, argument_text, id=None):
+        """A call whose arguments are sent as written, even if they are not JSON."""
+        call = cls.__new__(cls)
+        call.__attrs_init__(name, argument_text, id)
+        return call
+
+
+@attrs.frozen(init=False)
+class Reply:
+    """One model response, made of `str`, `Text` and `Call` parts."""
+
+    parts: tuple[Text | Call, ...]
+    input_tokens: int
+    output_tokens: int
+    reasoning: str | None
+
+    def __init__(self, *parts, input_tokens=10, output_tokens=5, reasoning=None):
+        for part in parts:
+            if not isinstance(part, str | Text | Call):
+                raise TypeError(f"A reply is made of str, Text and Call, not {part!r}.")
+        parts = tuple(Text(part) if isinstance(part, str) else part for part in parts)
+        self.__attrs_init__(parts, input_tokens, output_tokens, reasoning)
+
+    @property
+    def calls(self):
+        return [part for part in self.parts if isinstance(part, Call)]
+
+
+@attrs.frozen
+class Status:
+    """An HTTP error, with a `Retry-After` header if `retry_after` is given."""
+
+    code: int
+    retry_after: float | str | None = None
+    message: str = "The script answered with an error."
+
+
+def as_reply(step, new_id):
+    """Spell out a step as a `Reply` in which every call has an id."""
+    if not isinstance(step, Reply):
+        step = Reply(*step) if isinstance(step, list) else Reply(step)
+    parts = [
+        Call.raw(part.name, part.argument_text, new_id("call"))
+        if isinstance(part, Call) and part.id is None
+        else part
+        for part in step.parts
+    ]
+    return Reply(
+        *parts,
+        input_tokens=step.input_tokens,
+        output_tokens=step.output_tokens,
+        reasoning=step.reasoning,
+    )
