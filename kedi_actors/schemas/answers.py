@@ -10,6 +10,9 @@ from .verdicts import Mismatch
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
 
+QUOTED = "A JSON value that matches this JSON Schema: "
+"""How the description of `final_result` starts when its schema couldn't be embedded."""
+
 _SHAPE = 'Send one JSON object: {"task_summary": "...", "final_result": ...}.'
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 

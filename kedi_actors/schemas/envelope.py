@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from referencing.jsonschema import DRAFT202012
 
+from .answers import QUOTED
+
 # These depend on where the schema sits, or belong to older drafts.
 _IMMOVABLE = frozenset(
     {"$id", "$schema", "$anchor", "$dynamicAnchor", "$dynamicRef", "$vocabulary"}
     | {"id", "$recursiveAnchor", "$recursiveRef", "additionalItems", "dependencies"}
 )
+_NOTES = frozenset({"title", "description", "default", "examples", "discriminator"})
 _NAME = re.compile(r"[\w.-]+")
 
 
@@ -24,7 +27,7 @@ class Embedded(NamedTuple):
 
 def wrap(schema: Any, embedded: Embedded | None) -> dict[str, Any]:
     """The envelope. A schema that couldn't be embedded is quoted in a description."""
-    quoted = f"A JSON value that matches this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
+    quoted = QUOTED + json.dumps(schema, ensure_ascii=False)
     root, definitions = embedded or ({"description": quoted}, {})
     return {
         "type": "object",
@@ -64,14 +67,22 @@ def embed(schema: Any) -> Embedded | None:
         root = {"$ref": f"#/$defs/{names['#']}"}
 
     for node in nodes:
-        if not _IMMOVABLE.isdisjoint(node):
+        if not _IMMOVABLE.isdisjoint(node) or _garbled_by_sdk(node):
             return None
         if "$ref" in node:
-            # Pydantic AI moves a `$ref` with siblings into `anyOf`, over any that was there.
-            if node["$ref"] not in names or "anyOf" in node:
+            if node["$ref"] not in names:
                 return None
             node["$ref"] = f"#/$defs/{names[node['$ref']]}"
     return Embedded(root, definitions)
+
+
+def _garbled_by_sdk(node: dict[str, Any]) -> bool:
+    # Pydantic AI moves a `$ref` with siblings into `anyOf`, over any that was there, and merges
+    # a lone union member into an untyped parent, whose own keywords may then mean something else.
+    if "$ref" in node and "anyOf" in node:
+        return True
+    lone = any(len(node.get(union, ())) == 1 for union in ("allOf", "anyOf", "oneOf"))
+    return lone and "type" not in node and len(node.keys() - _NOTES) > 1
 
 
 def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
