@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from .values import flaws
-from .verdicts import Mismatch
+from kedi_actors.schemas.values import flaws
+from kedi_actors.schemas.verdicts import Mismatch
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000

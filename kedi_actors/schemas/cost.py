@@ -7,7 +7,7 @@ once. So the work is bounded by the product of their sizes, unless a keyword bre
 import json
 import math
 
-from .envelope import Embedded, subschemas
+from kedi_actors.schemas.envelope import Embedded, subschemas
 
 _BUDGET = 10_000
 _MAX_REFS = 32

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from referencing.jsonschema import DRAFT202012
 
-from .answers import QUOTED
+from kedi_actors.schemas.answers import QUOTED
 
 # These depend on where the schema sits, or belong to older drafts.
 _IMMOVABLE = frozenset(

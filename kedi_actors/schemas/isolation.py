@@ -8,8 +8,8 @@ from typing import Any
 
 import trio
 
-from . import worker
-from .verdicts import Problem, Runaway
+from kedi_actors.schemas import worker
+from kedi_actors.schemas.verdicts import Problem, Runaway
 
 SECONDS = 5.0
 

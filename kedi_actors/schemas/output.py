@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import attrs
 
-from ..errors import ProfileError
-from .answers import unwrap
-from .values import flaws
-from .verdicts import explain
+from kedi_actors.errors import ProfileError
+from kedi_actors.schemas.answers import unwrap
+from kedi_actors.schemas.values import flaws
+from kedi_actors.schemas.verdicts import explain
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
@@ -38,16 +38,16 @@ class _Rules(Protocol):
 
 @attrs.frozen(eq=False)
 class Output:
-    """The shape of a result. Runs share one, so it hands out only copies."""
+    """The shape of a result. Runs share one, so what it shows is a copy of what it checks by."""
 
     _rules: _Rules
 
-    @property
+    @functools.cached_property
     def schema(self) -> Any:
         """The JSON Schema of `final_result`."""
         return json.loads(json.dumps(self._rules.schema))
 
-    @property
+    @functools.cached_property
     def envelope(self) -> dict[str, Any]:
         """The schema of the whole answer, to show to the model. `check` doesn't rely on it."""
         return dict(json.loads(json.dumps(self._rules.envelope)))
@@ -99,7 +99,7 @@ def _snapshot(schema: object) -> str:
 
 @functools.lru_cache(maxsize=128)
 def _for_schema(text: str) -> Output:
-    from .schema_rules import SchemaRules
+    from kedi_actors.schemas.schema_rules import SchemaRules
 
     return Output(SchemaRules(json.loads(text)))
 
@@ -107,6 +107,6 @@ def _for_schema(text: str) -> Output:
 @functools.lru_cache(maxsize=128)
 def _for_type(output_type: Hashable, spelling: str) -> Output:
     # `spelling` keeps `A | B` apart from `B | A`, which are equal but validate differently.
-    from .type_rules import TypeRules
+    from kedi_actors.schemas.type_rules import TypeRules
 
     return Output(TypeRules(output_type))

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from . import cost, isolation, worker
-from .envelope import embed, wrap
-from .verdicts import Mismatch
-from .vetting import reads_as_latest, vet
+from kedi_actors.schemas import cost, isolation, worker
+from kedi_actors.schemas.envelope import embed, wrap
+from kedi_actors.schemas.verdicts import Mismatch
+from kedi_actors.schemas.vetting import reads_as_latest, vet
 
 
 class SchemaRules:

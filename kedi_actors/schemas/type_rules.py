@@ -6,9 +6,9 @@ from typing import Any
 
 import pydantic
 
-from ..errors import ProfileError, describe
-from .envelope import embed, wrap
-from .verdicts import Mismatch, Runaway
+from kedi_actors.errors import ProfileError, describe
+from kedi_actors.schemas.envelope import embed, wrap
+from kedi_actors.schemas.verdicts import Mismatch, Runaway
 
 
 class TypeRules:

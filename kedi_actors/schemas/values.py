@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .verdicts import Problem
+from kedi_actors.schemas.verdicts import Problem
 
 _BIGGEST = 10**308  # Validators mix integers with floats, which end here.
 

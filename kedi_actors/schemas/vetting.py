@@ -14,11 +14,11 @@ from referencing import Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from ..errors import ProfileError, describe
-from .envelope import subschemas
-from .metaschemas import BUNDLED, metaschema
-from .verdicts import explain
-from .worker import problem
+from kedi_actors.errors import ProfileError, describe
+from kedi_actors.schemas.envelope import subschemas
+from kedi_actors.schemas.metaschemas import BUNDLED, metaschema
+from kedi_actors.schemas.verdicts import explain
+from kedi_actors.schemas.worker import problem
 
 _LATEST = jsonschema.Draft202012Validator
 _ANNOTATIONS = {"$schema", "$defs", "definitions", "$comment", "title", "description", "default"}

@@ -1,0 +1,125 @@
+"""The `pydantic` driver: Pydantic AI's `Agent`, stepped node by node on the asyncio side.
+
+The agent builds and sends every request. Its tool step is the runtime's instead, because a result
+that is inside the SDK when a run is cancelled can be lost.
+"""
+
+import functools
+import itertools
+from typing import Any, Self
+
+import attrs
+import pydantic_ai
+from pydantic_ai import Agent, AgentRun, CallToolsNode, ModelRequestNode, UsageLimits
+from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.exceptions import RunCancelled, UserError
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.toolsets import ExternalToolset
+
+from kedi_actors.bridge.host import Host
+from kedi_actors.bridge.job import cancel_with
+from kedi_actors.bridge.remote_port import RemotePort
+from kedi_actors.bridge.sides import Side
+from kedi_actors.port import Answer, CallerCancelled, Port, Setup
+from kedi_adapters.pydantic import PydanticAdapter
+from kedi_adapters.pydantic.exchange import Exchange
+from kedi_adapters.pydantic.models import open_model, settings_for
+
+# The banner would print into the application's terminal and start an outbound version check.
+pydantic_ai.BANNER_ENABLED = False
+
+_COUNTED_BY_THE_RUNTIME = UsageLimits(request_limit=None)
+
+
+@attrs.frozen
+class AgentDriver:
+    _adapter: PydanticAdapter
+    _agent: Agent[None, str]
+    _model: Model
+    _host: Host
+    _loop: Side
+
+    @classmethod
+    async def connect(cls, adapter: PydanticAdapter, setup: Setup, host: Host) -> "AgentDriver":
+        loop = await host.side("asyncio")
+        model = await open_model(setup, loop)
+        agent: Agent[None, str] = Agent(
+            name=setup.profile,
+            instructions=setup.instructions or None,
+            model_settings=settings_for(model, setup),
+            capabilities=[ProcessHistory(each) for each in adapter.history_processors],
+        )
+        return cls(adapter, agent, model, host, loop)
+
+    async def __call__(self, port: Port) -> Answer:
+        drive = functools.partial(self._drive, RemotePort(port, self._host))
+        try:
+            return await self._loop.run(drive, "the Pydantic AI run")
+        except RunCancelled:
+            raise CallerCancelled("its CancellationToken was cancelled") from None
+
+    async def _drive(self, port: Port) -> Answer:
+        exchange = Exchange(port, self._adapter.usage)
+        request = await exchange.resume()
+        model = _Metered(self._model, exchange)
+        async with self._agent.iter(
+            message_history=[*exchange.history, request],
+            model=model,
+            toolsets=[ExternalToolset(exchange.tools())],
+            usage_limits=_COUNTED_BY_THE_RUNTIME,
+            cancellation_token=self._adapter.cancellation_token,
+        ) as run:
+            model.run = run
+            cancel_with(run.cancel)
+            node: Any = run.next_node
+            while True:
+                while not isinstance(node, CallToolsNode):
+                    node = await run.next(node)
+                step = await exchange.follow(node.model_response)
+                if not isinstance(step, list):
+                    return step
+                for part in await exchange.take_input():
+                    run.enqueue(part)
+                node = ModelRequestNode(ModelRequest(step))
+
+
+class _Metered(WrapperModel):
+    """The request boundary: after every hook and history processor, just before the provider."""
+
+    run: AgentRun[None, str]
+
+    def __init__(self, wrapped: Model, exchange: Exchange) -> None:
+        super().__init__(wrapped)
+        self._exchange = exchange
+
+    async def __aenter__(self) -> Self:
+        return self  # The model is kept open for the life of the loop.
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        history = self.run.all_messages()
+        self._check_tail(history)
+        parameters = self._exchange.asking_for_result(model_request_parameters)
+        return await self._exchange.send(
+            history, functools.partial(self.wrapped.request, messages, model_settings, parameters)
+        )
+
+    def _check_tail(self, history: list[ModelMessage]) -> None:
+        tail = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(history))
+        sent = [str(p.content) for m in tail for p in m.parts if isinstance(p, UserPromptPart)]
+        for item in self._exchange.inputs:
+            if not any(item.text in text for text in sent):
+                raise UserError(
+                    "A history processor dropped or changed input before the model had seen it. "
+                    "Have it keep the requests that follow the last response."
+                )

@@ -1,0 +1,169 @@
+"""An attempt: one revision's work, and everything that it starts."""
+
+import contextvars
+import signal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from kedi_actors.actors.dialogue import Dialogue
+from kedi_actors.actors.fence import Fence
+from kedi_actors.actors.journal import Call, current_call
+from kedi_actors.actors.mailbox import Inbox
+from kedi_actors.actors.port import AttemptPort
+from kedi_actors.bridge.host import current_host
+from kedi_actors.bridge.ledger import Ledger, Work, current_ledger
+from kedi_actors.errors import SubagentFailed, describe
+from kedi_actors.policy.graph import suggest
+from kedi_actors.port import CallerCancelled, ToolCall
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.owner import Owner
+    from kedi_actors.actors.task import Task
+    from kedi_actors.actors.teardown import Teardown
+
+current_attempt: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar(
+    "kedi_attempt", default=None
+)
+
+
+@attrs.define
+class _Batch:
+    running: int
+    ended: trio.Event = attrs.Factory(trio.Event)
+
+
+class Attempt:
+    """Runs the adapter, and holds the nursery for its tool calls and child tasks.
+
+    Nobody cancels that nursery. Each piece of work has its own scope and its own line in the
+    ledger, so a teardown can stop them in order and can tell which one didn't stop.
+    """
+
+    nursery: trio.Nursery
+
+    def __init__(self, task: "Task") -> None:
+        self.task = task
+        self.revision = task.revision
+        self.fence = Fence(task.run_id)
+        self.inbox = Inbox(task.mailbox)
+        self.port = AttemptPort(self)
+        self.ledger = Ledger(task.run_id, self.check_joined)
+        self.calls: dict[Call, None] = {}
+        """Tool calls that aren't known to have a result."""
+        self.children: dict[Task, None] = {}
+        """Live tasks directly below, whether the model or a tool's own scope started them."""
+        self.owner: Owner | None = None
+        """What the model starts children through, once it has."""
+        self.inherited: Ledger | None = None
+        """What descendants left running when they ended in `CleanupTimeout`."""
+        self.unconfirmed: tuple[str, ...] = ()
+        self.teardown: Teardown | None = None
+        self.closed = False
+
+    def enter(self) -> None:
+        """Make the calling Trio task, and all that it starts, part of this attempt."""
+        current_attempt.set(self)
+        current_ledger.set(self.ledger)
+        current_host.set(self.task.owner.host)
+
+    def lineage(self) -> Iterator["Attempt"]:
+        attempt: Attempt | None = self
+        while attempt:
+            yield attempt
+            attempt = attempt.task.owner.attempt
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        if self.fence.cause:
+            return
+        self.enter()
+        task, scope = self.task, trio.CancelScope()
+        async with trio.open_nursery() as self.nursery:
+            work = self.ledger.begin("the adapter call", scope.cancel)
+            try:
+                with scope:
+                    await Dialogue(self).run()
+            except CallerCancelled as error:
+                if not self.fence.cause:
+                    task.cancel(str(error))
+            except BaseException as error:
+                _pass_on_ctrl_c(error)
+                if not self.fence.cause:
+                    failure = SubagentFailed(f"{task} failed: {describe(error)}", task.run_id)
+                    failure.__cause__ = error
+                    task.fail(failure)
+            work.end()
+
+    async def run_calls(self, requests: Sequence[ToolCall]) -> list[Call]:
+        calls = [self.task.journal.open(self, request) for request in requests]
+        batch = _Batch(len(calls))
+        for call in calls:
+            name = call.request.name
+            self.calls[call] = None
+            self.task.emitter.tool(call.request.id, name, "started", self.revision)
+            work = self.ledger.begin(f"tool {name!r}")
+            self.nursery.start_soon(self._run_call, call, work, batch, name=name)
+        if calls:
+            await batch.ended.wait()
+        return calls
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run_call(self, call: Call, work: Work, batch: _Batch) -> None:
+        current_call.set(call)
+        tools, name = self.task.terms.tools.by_name, call.request.name
+        try:
+            with call.scope:
+                if name in tools:
+                    await tools[name].run(call)
+                else:
+                    call.fail(f"There is no tool named {name!r}. {suggest(name, tools)}")
+        except BaseException as error:  # A tool that calls sys.exit() fails only itself.
+            _pass_on_ctrl_c(error)
+            call.crash(error)
+        if call.result:
+            self._report(call)
+        batch.running -= 1
+        if not batch.running:
+            batch.ended.set()
+        work.end()
+
+    def _report(self, call: Call) -> None:
+        if call in self.calls:
+            del self.calls[call]
+            result, request = call.result, call.request
+            self.task.emitter.tool(
+                request.id,
+                request.name,
+                "cancelled" if not result else "failed" if result.is_error else "completed",
+                self.revision,
+            )
+
+    def inherit(self, straggler: Work) -> None:
+        if self.fence.cause:
+            self.ledger.adopt(straggler)
+            return
+        if self.inherited is None:
+            self.inherited = Ledger()
+        self.inherited.adopt(straggler)
+
+    def check_joined(self) -> None:
+        """Give the verdict early if the join has nothing left to wait for."""
+        if self.teardown and self.teardown.joining and not (self.ledger or self.children):
+            self.task.settle(self)
+
+    def close(self) -> None:
+        """The teardown is over. Whatever still runs is no longer listened to."""
+        self.closed = True
+        self.port.release_slots()
+        for call in list(self.calls):
+            self._report(call)
+
+
+def _pass_on_ctrl_c(error: BaseException) -> None:
+    """Ctrl-C is meant for the application, not for whichever tool it happened to land in."""
+    if BaseExceptionGroup("", [error]).subgroup(KeyboardInterrupt):
+        # Raised again under protection, it goes to the main task.
+        signal.raise_signal(signal.SIGINT)

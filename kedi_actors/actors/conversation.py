@@ -1,0 +1,58 @@
+"""A conversation: the completed turns that a run and its continuations share."""
+
+from typing import Any
+
+import attrs
+
+from kedi_actors import text
+from kedi_actors.errors import BudgetExceeded, SubagentError
+
+MAX_TURNS = 8
+RECAP_BYTES = 4 * 1024
+
+
+@attrs.frozen
+class Turn:
+    """A completed run, cut down to what a recap needs."""
+
+    run_id: str
+    task: str
+    result: str
+
+
+@attrs.define(eq=False)
+class Conversation:
+    id: str
+    turns: tuple[Turn, ...] = ()
+    state: Any = None
+    """The adapter's resume state after the last completed turn."""
+    live_run_id: str | None = None
+
+    def check_continuable(self, run_id: str) -> None:
+        problem = None
+        if self.live_run_id:
+            problem = f"{self.live_run_id} is still running. Send it input, or wait for it"
+        elif not self.turns:
+            problem = "it didn't complete. Start a new task"
+        elif (latest := self.turns[-1].run_id) != run_id:
+            problem = f"only the latest completed run can be. Continue {latest}"
+        if problem:
+            raise SubagentError(f"{run_id} can't be continued: {problem}.", run_id)
+        if len(self.turns) >= MAX_TURNS:
+            raise BudgetExceeded(
+                f"{run_id} can't be continued: its conversation has all {MAX_TURNS} turns. "
+                "Start a new task.",
+                run_id,
+            )
+
+    def opening(self, task: str) -> str:
+        """The first input of a turn: the task, after a recap if the adapter can't resume."""
+        if self.state is not None or not self.turns:
+            return task
+        recap = "\n".join(text.json_line({"task": t.task, "result": t.result}) for t in self.turns)
+        return f"Your earlier turns in this conversation:\n{recap}\n\nYour next task:\n{task}"
+
+    def record(self, run_id: str, task: str, summary: str, result: Any, state: Any) -> None:
+        outcome = summary if result is None else f"{summary}\n{text.json_line(result)}"
+        turn = Turn(run_id, text.shorten(task, RECAP_BYTES), text.shorten(outcome, RECAP_BYTES))
+        self.turns, self.state = (*self.turns, turn), state

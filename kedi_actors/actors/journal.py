@@ -1,0 +1,85 @@
+"""The journal: what became of each tool call whose result the model hasn't been sent yet.
+
+It belongs to the task, so it outlives attempts. A tool writes its own entry, from whichever thread
+it runs on, so no cancellation can come between a result and the record of it.
+"""
+
+import contextvars
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from kedi_actors import text
+from kedi_actors.errors import ScopeClosed, describe
+from kedi_actors.port import ToolCall, ToolResult
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.attempt import Attempt
+
+ERROR_BYTES = 8 * 1024
+
+
+@attrs.define(eq=False)
+class Call:
+    attempt: "Attempt"
+    request: ToolCall
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    started: bool = False
+    result: ToolResult | None = None
+    progress: str = ""
+    """What the model should know if the call is cut off."""
+    waiting_on: str = "tool"
+
+    def begin(self) -> None:
+        """The last check before the tool has any effect."""
+        self.attempt.fence.check()
+        self.started = True
+
+    def succeed(self, result: str) -> None:
+        self.result = ToolResult(self.request.id, text.clean(result))
+
+    def fail(self, problem: str) -> None:
+        self.result = ToolResult(self.request.id, text.shorten(problem, ERROR_BYTES), True)
+
+    def crash(self, error: BaseException) -> None:
+        """Record that the tool raised, unless that only shows it being cut off."""
+        if not self.attempt.fence.cause:
+            self.fail(f"{self.request.name} failed: {describe(error)}")
+        elif self.started and not isinstance(error, ScopeClosed):
+            self.fail(f"{self.outcome().text} It raised {describe(error)}")
+
+    def outcome(self) -> ToolResult:
+        if self.result:
+            return self.result
+        cause = self.attempt.fence.cause
+        if not self.started:
+            return _never_started(self.request.id, cause)
+        problem = f"Cut off while running, because {cause}: effects unknown. {self.progress}"
+        return ToolResult(self.request.id, problem.rstrip(), True)
+
+
+current_call: contextvars.ContextVar[Call] = contextvars.ContextVar("kedi_call")
+
+
+@attrs.define
+class Journal:
+    _calls: dict[str, Call] = attrs.Factory(dict)
+
+    def open(self, attempt: "Attempt", request: ToolCall) -> Call:
+        call = self._calls[request.id] = Call(attempt, request)
+        return call
+
+    def result_of(self, call_id: str) -> ToolResult:
+        call = self._calls.get(call_id)
+        return call.outcome() if call else _never_started(call_id, "the task was redirected")
+
+    def forget(self, call_ids: Iterable[str]) -> None:
+        """Drop results that the conversation now holds. Some models use an id again."""
+        for call_id in call_ids:
+            self._calls.pop(call_id, None)
+
+
+def _never_started(call_id: str, cause: str | None) -> ToolResult:
+    return ToolResult(call_id, f"This call never started, because {cause}.", True)

@@ -1,0 +1,150 @@
+"""The runtime's end of the port: where an adapter's calls meet the fence and the budgets."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from kedi_actors import text
+from kedi_actors.actors.mailbox import Letter
+from kedi_actors.errors import BudgetExceeded
+from kedi_actors.events import new_message_id
+from kedi_actors.port import Input, ToolCall, ToolResult, ToolSpec
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.attempt import Attempt
+
+
+@attrs.define(eq=False)
+class AttemptPort:
+    """See `kedi_actors.port.Port`."""
+
+    _attempt: "Attempt"
+    stop: Callable[[], Awaitable[None]] | None = None
+    admitted: int = 0
+    in_flight: int = 0
+    queued: int = 0
+    _notice: str | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self._attempt.task.run_id
+
+    @property
+    def conversation_id(self) -> str:
+        return self._attempt.task.conversation.id
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self._attempt.task.terms.tools.specs
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        output = self._attempt.task.output
+        return output.envelope if output else None
+
+    @property
+    def state(self) -> Any:
+        return self._attempt.task.resume_state
+
+    def notify(self, notice: str) -> None:
+        """Have the runtime's own words lead the next input. They die with this attempt."""
+        self._notice = notice
+
+    async def take_input(self) -> list[Input]:
+        self._attempt.fence.check()
+        inputs = [Input(letter.id, _as_read(letter)) for letter in self._attempt.inbox.take()]
+        if self._notice:
+            inputs.insert(0, Input(new_message_id(), self._notice))
+            self._notice = None
+        return inputs
+
+    async def admit_request(self) -> None:
+        fence, slots = self._attempt.fence, self._slots()
+        fence.check()
+        if slots:
+            self.queued += 1
+            try:
+                await slots.acquire()
+            finally:
+                self.queued -= 1
+        try:
+            fence.check()
+            self._charge(self._attempt.task.account.reserve_request)
+        except BaseException:
+            if slots:
+                slots.release()
+            raise
+        self.admitted += 1
+        self.in_flight += 1
+
+    async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        attempt = self._attempt
+        attempt.fence.check()
+        # Whatever the adapter does, a parent must not hold a slot that its child needs.
+        self.release_slots()
+        self._charge(attempt.task.account.reserve_tool_calls, len(calls))
+        ended = await attempt.run_calls(calls)
+        attempt.fence.check()
+        return [call.outcome() for call in ended]
+
+    async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
+        return [self._attempt.task.journal.result_of(call_id) for call_id in call_ids]
+
+    def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
+        if not self._attempt.closed:
+            self._attempt.inbox.confirm(input_ids)
+            self._attempt.task.journal.forget(call_ids)
+
+    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        if self.in_flight:
+            self.in_flight -= 1
+            if slots := self._slots():
+                slots.release()
+        if input_tokens or output_tokens:
+            try:
+                self._attempt.task.account.record_tokens(input_tokens, output_tokens)
+            except BudgetExceeded as error:
+                self._attempt.task.fail(error)
+
+    def say(self, message: str) -> None:
+        if not self._attempt.fence.cause:
+            self._attempt.task.emitter.message("commentary", text.clean(message))
+
+    def save(self, state: Any) -> None:
+        if not self._attempt.closed:
+            self._attempt.task.resume_state = state
+
+    @contextmanager
+    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> Iterator[None]:
+        self._attempt.fence.check()
+        self.stop = stop
+        try:
+            yield
+        finally:
+            self.stop = None
+
+    def release_slots(self) -> None:
+        while self.in_flight:
+            self.end_request()
+
+    def _slots(self) -> trio.Semaphore | None:
+        task = self._attempt.task
+        return task.role.commons.slots(task.owner.host)
+
+    def _charge(self, reserve: Callable[..., None], *amount: int) -> None:
+        try:
+            reserve(*amount)
+        except BudgetExceeded as error:
+            # Some SDKs swallow what their hooks raise, so the task doesn't wait to be told.
+            self._attempt.task.fail(error)
+            raise BudgetExceeded(str(error), error.run_id) from None
+
+
+def _as_read(letter: Letter) -> str:
+    if letter.child is None:
+        return letter.text
+    sender = f"{letter.child.subagent} ({letter.child.run_id})"
+    return f"Message from your subagent {sender}: {text.json_line(letter.text)}"

@@ -1,0 +1,283 @@
+"""A task: the logical job, which outlives the attempts that it supervises."""
+
+import contextvars
+import itertools
+import logging
+import math
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from kedi_actors.actors.attempt import Attempt
+from kedi_actors.actors.conversation import Conversation
+from kedi_actors.actors.journal import Journal
+from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State, Status
+from kedi_actors.actors.mailbox import Mailbox
+from kedi_actors.actors.role import Role, Terms
+from kedi_actors.actors.teardown import Teardown
+from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
+from kedi_actors.events import Emitter
+from kedi_actors.policy.budgets import Account, Usage
+from kedi_actors.policy.ceiling import Ceiling
+from kedi_actors.port import Driver
+from kedi_actors.schemas import Checked, Output
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.owner import Owner
+
+logger = logging.getLogger("kedi_actors")
+
+_endings = itertools.count(1)
+
+
+def new_run_id() -> str:
+    return f"run_{secrets.token_hex(6)}"
+
+
+@attrs.frozen
+class SubagentResult:
+    """What a completed run gave."""
+
+    run_id: str
+    subagent: str
+    task_summary: str
+    """The text of a text run, or the model's summary of a structured one."""
+    final_result: Any
+    """The validated result as JSON. None for a text run."""
+    output: Any
+    """An instance of `output_type`, the JSON for a `final_schema`, or the text of a text run."""
+    usage: Usage
+
+
+class Task:
+    """Moves through `lifecycle.TRANSITIONS`. Its Trio task only holds the nursery and the alarm.
+
+    The alarm is kept here, outside the attempt's nursery, so it rings on time whatever is stuck.
+    """
+
+    def __init__(
+        self,
+        owner: "Owner",
+        role: Role,
+        terms: Terms,
+        ceiling: Ceiling,
+        driver: Driver,
+        prompt: str,
+        output: Output | None,
+        conversation: Conversation | None,
+    ) -> None:
+        profile, backend = role.profile, role.backend
+        self.run_id = new_run_id()
+        self.owner, self.role, self.terms, self.ceiling = owner, role, terms, ceiling
+        self.driver, self.output = driver, output
+        self.account = Account(
+            self.run_id, profile.name, owner.account, profile.max_agents, terms.limits, terms.budget
+        )
+        self.emitter = Emitter(self.run_id, owner.run_id, backend.name, profile.name)
+        self.mailbox = Mailbox(self.emitter, backend.capabilities.supports_live_input, self)
+        self.journal = Journal()
+        self.conversation = conversation or Conversation(self.run_id)
+        self.resume_state = self.conversation.state
+        self.children: dict[str, Task] = {}
+        """All that its model has started, in any revision. An id resolves here or nowhere."""
+        self.state = State.WORKING
+        self.attempt = Attempt(self)
+        self.outcome: SubagentResult | KediError | None = None
+        self.ended_as = 0
+        """Its place in the order in which tasks ended."""
+        self.done = trio.Event()
+        self._prompt = prompt
+        self._ending: Checked | KediError | None = None
+        self._context = contextvars.copy_context()
+        self._nursery: trio.Nursery | None = None
+        self._deadline = trio.current_time() + terms.timeout
+        self._join_deadline = math.inf
+        self._alarm = trio.CancelScope()
+
+    def __str__(self) -> str:
+        return f"{self.role.profile.name!r} ({self.run_id})"
+
+    @property
+    def revision(self) -> int:
+        return self.emitter.revision
+
+    @property
+    def status(self) -> Status:
+        match self.outcome:
+            case None:
+                return "running" if self._nursery else "pending"
+            case SubagentResult():
+                return "completed"
+            case SubagentCancelled():
+                return "cancelled"
+            case SubagentTimeout():
+                return "timed_out"
+        return "failed"
+
+    def launch(self, nursery: trio.Nursery) -> None:
+        nursery.start_soon(self._supervise, name=self.run_id)
+        self.role.commons.live[self] = None
+        self.conversation.live_run_id = self.run_id
+        self.emitter.run("started")
+        self.mailbox.put_task(self.conversation.opening(self._prompt))
+
+    def spawn(self, fn: Callable[[], Awaitable[None]]) -> None:
+        """Start `fn` in this task's nursery and context, whoever the caller is."""
+        if self._nursery:
+            self._context.run(self._nursery.start_soon, fn)
+
+    # Ways to stop the current attempt.
+
+    def can_redirect(self) -> bool:
+        return Event.INTERRUPT in TRANSITIONS[self.state]
+
+    def redirect(self) -> None:
+        self._advance(Event.INTERRUPT)
+        self._count_stragglers()
+        Teardown.begin(self.attempt, "the task was redirected")
+
+    def complete(self, result: Checked) -> None:
+        self._stop(result, "the task has finished")
+
+    def fail(self, error: KediError) -> None:
+        self._stop(error, "the task has failed")
+
+    @trio.lowlevel.enable_ki_protection
+    def cancel(self, why: str) -> bool:
+        """Returns whether this call is what ended the task."""
+        error = SubagentCancelled(f"{self} was cancelled, because {why}.", self.run_id)
+        return self._stop(error, "the task was cancelled")
+
+    def end_with_owner(self, why: str) -> None:
+        """Like `cancel`, for an ancestor's teardown that is about to take over the attempt."""
+        self._end(SubagentCancelled(f"{self} was cancelled, because {why}.", self.run_id))
+
+    def _stop(self, ending: Checked | KediError, cause: str) -> bool:
+        first = self._end(ending)
+        if first and not self.attempt.teardown:
+            Teardown.begin(self.attempt, cause)
+        return first
+
+    def _end(self, ending: Checked | KediError) -> bool:
+        if not self._advance(Event.END):
+            return False
+        self._ending, self._deadline = ending, math.inf
+        self.mailbox.close()
+        if isinstance(ending, SubagentCancelled | SubagentTimeout):
+            self._count_stragglers()
+        return True
+
+    def _count_stragglers(self) -> None:
+        # Stopping a task promises that nothing below it runs. A task that ends by itself makes no
+        # such promise about a child whose `CleanupTimeout` was already reported.
+        for work in self.attempt.inherited or ():
+            self.attempt.ledger.adopt(work)
+
+    def _advance(self, event: Event) -> bool:
+        state = TRANSITIONS[self.state].get(event)
+        self.state = state or self.state
+        return state is not None
+
+    # Waiting for it to have stopped.
+
+    @trio.lowlevel.enable_ki_protection
+    async def _supervise(self) -> None:
+        if self.outcome:
+            return
+        async with trio.open_nursery() as self._nursery:
+            # Shielded because a task is only ever stopped by a teardown, in order and in bounds.
+            self._nursery.cancel_scope.shield = True
+            self.spawn(self.attempt.run)
+            while not self.outcome:
+                self._alarm = trio.CancelScope(deadline=min(self._deadline, self._join_deadline))
+                with self._alarm:
+                    await self.done.wait()
+                    return
+                self._ring()
+
+    def _ring(self) -> None:
+        now = trio.current_time()
+        if now >= self._deadline:
+            error = SubagentTimeout(
+                f"{self} passed its deadline of {self.terms.timeout:g} s. "
+                "Raise its timeout or give it less to do.",
+                self.run_id,
+            )
+            self._stop(error, "the task timed out")
+        if now >= self._join_deadline:
+            self.settle(self.attempt)
+
+    def join_by(self, attempt: Attempt, deadline: float) -> None:
+        """The second phase has begun. The verdict comes at `deadline`, or once nothing is left."""
+        attempt.check_joined()
+        if not attempt.closed:
+            self._join_deadline = deadline
+            self._alarm.deadline = min(self._deadline, deadline)
+
+    def settle(self, attempt: Attempt) -> None:
+        """Give the verdict on a teardown, then replace the attempt or publish the outcome."""
+        if attempt.closed:
+            return
+        attempt.close()
+        for child in list(attempt.children):
+            child.settle(child.attempt)
+        # The alarm isn't moved back. It rings once for nothing, which is cheaper than moving it.
+        self._join_deadline = math.inf
+        if attempt.ledger or attempt.unconfirmed:
+            self._advance(Event.LEFTOVERS)
+            self._publish(self._give_up_on(attempt))
+        elif self._advance(Event.JOINED) and self._ending:
+            self._publish(self._ending)
+        else:
+            self.attempt = Attempt(self)
+            self.spawn(self.attempt.run)
+
+    def _give_up_on(self, attempt: Attempt) -> CleanupTimeout:
+        above = list(attempt.lineage())[1:]
+        for work in attempt.ledger:
+            work.cancel()
+            self.role.commons.stragglers.adopt(work)
+            for ancestor in above:
+                ancestor.inherit(work)
+        if above and above[0].fence.cause:
+            above[0].unconfirmed += attempt.unconfirmed
+        left = [f"{work.label} of {work.run_id} is still running" for work in attempt.ledger]
+        error = CleanupTimeout(
+            f"{self} couldn't be stopped cleanly, so nothing replaces it: "
+            f"{'; '.join([*attempt.unconfirmed, *left])}. "
+            "Make that work stop when it is cancelled, or raise cleanup_timeout.",
+            self.run_id,
+        )
+        if isinstance(self._ending, KediError):
+            error.__cause__ = self._ending
+        logger.warning("%s", error)
+        return error
+
+    def _publish(self, ending: Checked | KediError) -> None:
+        self.mailbox.close()
+        self.conversation.live_run_id = None
+        if isinstance(ending, KediError):
+            self.outcome = ending
+            self.emitter.run("cancelled" if isinstance(ending, SubagentCancelled) else "failed")
+        else:
+            summary, result = ending.task_summary, ending.final_result
+            self.outcome = SubagentResult(
+                self.run_id,
+                self.role.profile.name,
+                summary,
+                result,
+                ending.output,
+                self.account.usage,
+            )
+            self.conversation.record(self.run_id, self._prompt, summary, result, self.resume_state)
+            if self.output is None:
+                self.emitter.message("final", summary)
+            self.emitter.run("completed")
+        self._deadline, self.ended_as = math.inf, next(_endings)
+        self.resume_state, self._prompt = None, ""
+        del self.role.commons.live[self]
+        self.done.set()
+        self.owner.child_ended(self)

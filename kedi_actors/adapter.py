@@ -1,0 +1,72 @@
+"""The base class of every adapter."""
+
+import abc
+import importlib
+from typing import Any, TypeVar, overload
+
+import trio
+
+from kedi_actors.bridge.host import Host
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.profile import Profile
+from kedi_actors.port import Capabilities, Driver, Setup
+from kedi_actors.runtime.runtime import KediRuntime
+
+T = TypeVar("T")
+
+_loaded: set[str] = set()
+
+
+class Adapter(abc.ABC):
+    """Translates between one SDK and the port. Importing or building one loads no SDK."""
+
+    name: str
+    extra: str | None = None
+    capabilities = Capabilities()
+
+    def __init__(self, model: object = None) -> None:
+        self.model = model
+        self._alone: KediRuntime | None = None
+
+    @property
+    def supports_stream_events(self) -> bool:
+        return self.capabilities.supports_stream_events
+
+    @abc.abstractmethod
+    async def connect(self, setup: Setup, host: Host) -> Driver:
+        """On Trio, load the SDK and build whatever all runs of one profile can share.
+
+        This comes before any budget is spent, so it's the place to raise `ProfileError` for a
+        missing package, key or model.
+        """
+
+    async def load(self, module: str) -> None:
+        """Import the module that needs the SDK, in a thread so that other runs go on."""
+        if module in _loaded:
+            return
+        try:
+            # An import has no effects to wait for, so it may be abandoned.
+            await trio.to_thread.run_sync(importlib.import_module, module, abandon_on_cancel=True)
+        except ImportError as error:
+            extra = f"[{self.extra}]" if self.extra else ""
+            raise ProfileError(
+                f"The {self.name} adapter can't load its SDK: {error}. In a clone of kedi-actors, "
+                f"run: pip install '.{extra}'"
+            ) from error
+        _loaded.add(module)
+
+    async def invoke(self, prompt: str) -> str:
+        """Run one prompt, with no tools, and return the model's text."""
+        return (await self._runtime().run("agent", prompt)).task_summary
+
+    @overload
+    async def produce(self, prompt: str, output_type: type[T]) -> T: ...
+    @overload
+    async def produce(self, prompt: str, output_type: object) -> Any: ...
+    async def produce(self, prompt: str, output_type: object) -> Any:
+        """Run one prompt, with no tools, and return a validated instance of `output_type`."""
+        return (await self._runtime().run("agent", prompt, output_type=output_type)).output
+
+    def _runtime(self) -> KediRuntime:
+        self._alone = self._alone or KediRuntime([Profile("agent", adapter=self)])
+        return self._alone

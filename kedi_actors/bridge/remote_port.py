@@ -1,0 +1,48 @@
+"""The port as seen from the asyncio side."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from kedi_actors.bridge.host import Host
+from kedi_actors.port import Input, Port, ToolCall, ToolResult
+
+
+class RemotePort:
+    """Carries each call home, in order. Create it on Trio, for one call of a driver."""
+
+    def __init__(self, port: Port, host: Host) -> None:
+        self._port, self._host = port, host
+        self.run_id = port.run_id
+        self.conversation_id = port.conversation_id
+        self.tools = port.tools
+        self.output_schema = port.output_schema
+        self.state = port.state
+
+    async def take_input(self) -> list[Input]:
+        return await self._host.call(self._port.take_input)
+
+    async def admit_request(self) -> None:
+        await self._host.call(self._port.admit_request)
+
+    async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        return await self._host.call(self._port.call_tools, calls)
+
+    async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
+        return await self._host.call(self._port.results_of, call_ids)
+
+    def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
+        self._host.tell(self._port.confirm_delivery, input_ids, call_ids)
+
+    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        self._host.tell(self._port.end_request, input_tokens, output_tokens)
+
+    def say(self, text: str) -> None:
+        self._host.tell(self._port.say, text)
+
+    def save(self, state: Any) -> None:
+        self.state = state
+        self._host.tell(self._port.save, state)
+
+    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> AbstractContextManager[None]:
+        raise TypeError("Register a native stop on Trio, before crossing the bridge.")

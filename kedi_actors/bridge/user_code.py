@@ -1,0 +1,32 @@
+"""Running a user's function where it belongs: on Trio, on asyncio or in a thread."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from kedi_actors.bridge.host import Library, current_host
+from kedi_actors.bridge.threads import run_in_thread
+
+
+def is_async(fn: object) -> bool:
+    """Whether calling `fn` gives a coroutine, also through a decorator or a `__call__`."""
+    return callable(fn) and any(
+        inspect.iscoroutinefunction(candidate)
+        for candidate in (fn, inspect.unwrap(fn), type(fn).__call__)
+    )
+
+
+async def run_async(
+    fn: Callable[[], Awaitable[Any]], label: str, library: Library | None = None
+) -> Any:
+    """Inside an attempt, await `fn()` on `library`, which defaults to the host's."""
+    host = current_host.get()
+    side = await host.side(library or host.library)
+    return await side.run(fn, label)
+
+
+async def run_callback(fn: Callable[..., Any], argument: object, label: str) -> Any:
+    """Inside an attempt, call `fn` on the host's library, or in a thread if it may block."""
+    if is_async(fn):
+        return await run_async(lambda: fn(argument), label)
+    return await run_in_thread(lambda: fn(argument), label)

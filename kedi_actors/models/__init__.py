@@ -1,0 +1,1 @@
+"""Models that live in this process and need no SDK: `offline`, and scripted ones."""

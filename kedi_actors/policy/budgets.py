@@ -1,0 +1,124 @@
+"""Accounts: what each run has used, charged up the chain of its ancestors.
+
+Counts are reserved before the work that they pay for, in one step with the check, so children
+that run side by side can't overshoot. Tokens are only known afterwards, so they are checked on
+both sides of a request.
+"""
+
+from collections.abc import Iterator
+
+import attrs
+
+from kedi_actors.errors import BudgetExceeded
+from kedi_actors.policy.limits import MAX_STARTS, RunBudget, SubagentUsageLimits
+
+
+@attrs.frozen
+class Usage:
+    """What a run and its descendants used."""
+
+    requests: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@attrs.define
+class _Tally:
+    requests: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@attrs.define(eq=False)
+class Account:
+    """`limits` bind the run itself; `max_starts` and `budget` bind it with its descendants."""
+
+    run_id: str
+    profile: str
+    parent: "Account | None"
+    max_starts: int | None
+    limits: SubagentUsageLimits | None
+    budget: RunBudget | None
+    _starts: int = 0
+    _own: _Tally = attrs.Factory(_Tally)
+    _subtree: _Tally = attrs.Factory(_Tally)
+
+    @property
+    def usage(self) -> Usage:
+        used = self._subtree
+        return Usage(used.requests, used.tool_calls, used.input_tokens, used.output_tokens)
+
+    def reserve_start(self, child: str) -> None:
+        for account in self._chain():
+            limit = account.max_starts or MAX_STARTS
+            if account._starts >= limit:
+                remedy = "Raise its max_agents" if limit < MAX_STARTS else "That is the hard cap"
+                raise BudgetExceeded(
+                    f"Can't start {child!r}: {account.profile!r} has used all {limit} of its "
+                    f"descendant starts. {remedy}, or make do with the runs already started.",
+                    self.run_id,
+                )
+        for account in self._chain():
+            account._starts += 1
+
+    def check_request(self) -> None:
+        """Raise unless one more request could be reserved."""
+        if self.limits:
+            self._check("request_limit", self.limits, self._own.requests + 1)
+        for account in self._chain():
+            if account.budget:
+                self._check("request_limit", account.budget, account._subtree.requests + 1)
+        self._check_tokens(needed=1)
+
+    def reserve_request(self) -> None:
+        self.check_request()
+        self._own.requests += 1
+        for account in self._chain():
+            account._subtree.requests += 1
+
+    def reserve_tool_calls(self, calls: int) -> None:
+        """Reserve a whole batch or none of it, so that no call starts only to be cut off."""
+        if self.limits:
+            self._check("tool_calls_limit", self.limits, self._own.tool_calls + calls)
+        for account in self._chain():
+            if account.budget:
+                self._check("tool_calls_limit", account.budget, account._subtree.tool_calls + calls)
+        self._own.tool_calls += calls
+        for account in self._chain():
+            account._subtree.tool_calls += calls
+
+    def record_tokens(self, input_tokens: int, output_tokens: int) -> None:
+        """Charge a response, then raise if it went over a limit."""
+        for tally in (self._own, *(account._subtree for account in self._chain())):
+            tally.input_tokens += input_tokens
+            tally.output_tokens += output_tokens
+        self._check_tokens(needed=0)
+
+    def _check_tokens(self, needed: int) -> None:
+        if limits := self.limits:
+            read, written = self._own.input_tokens, self._own.output_tokens
+            self._check("input_tokens_limit", limits, read + needed)
+            self._check("output_tokens_limit", limits, written + needed)
+            self._check("total_tokens_limit", limits, read + written + needed)
+        for account in self._chain():
+            if account.budget:
+                total = account._subtree.input_tokens + account._subtree.output_tokens
+                self._check("total_tokens_limit", account.budget, total + needed)
+
+    def _check(self, name: str, limits: SubagentUsageLimits | RunBudget, wanted: int) -> None:
+        limit = getattr(limits, name)
+        if limit is not None and wanted > limit:
+            raise BudgetExceeded(
+                f"{self.profile!r} ({self.run_id}) needs more than "
+                f"{type(limits).__name__}({name}={limit}) allows. "
+                "Raise that limit or give it less to do.",
+                self.run_id,
+            )
+
+    def _chain(self) -> Iterator["Account"]:
+        account: Account | None = self
+        while account:
+            yield account
+            account = account.parent

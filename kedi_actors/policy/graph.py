@@ -1,0 +1,42 @@
+"""The delegation graph: which profile may start which."""
+
+import difflib
+import graphlib
+from collections.abc import Collection, Iterable
+
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.profile import Profile
+
+
+def children_first(profiles: Iterable[Profile]) -> list[Profile]:
+    """Check the graph, and order it so that every profile follows its children."""
+    if not isinstance(profiles, Iterable):
+        raise ProfileError(f"profiles must be a list of Profile objects, not {profiles!r}.")
+    by_name: dict[str, Profile] = {}
+    for profile in profiles:
+        if not isinstance(profile, Profile):
+            raise ProfileError(f"profiles must hold Profile objects, not {profile!r}.")
+        if by_name.setdefault(profile.name, profile) is not profile:
+            raise ProfileError(f"Two profiles are named {profile.name!r}. Rename one.")
+    for profile in by_name.values():
+        for child in profile.subagents:
+            if child not in by_name:
+                raise ProfileError(
+                    f"Profile {profile.name!r} lists the subagent {child!r}, but no profile has "
+                    f"that name. {suggest(child, by_name)}"
+                )
+    sorter = graphlib.TopologicalSorter({name: p.subagents for name, p in by_name.items()})
+    try:
+        return [by_name[name] for name in sorter.static_order()]
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(reversed(error.args[1]))
+        raise ProfileError(
+            f"Profiles delegate in a cycle: {cycle}. Remove one of these subagents."
+        ) from None
+
+
+def suggest(name: object, known: Collection[str]) -> str:
+    """A sentence that helps with a name that wasn't found."""
+    if close := difflib.get_close_matches(str(name)[:100], known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(sorted(known))}." if known else "There are none."

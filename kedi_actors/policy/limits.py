@@ -1,0 +1,67 @@
+"""The limits that users set, and the hard caps above them."""
+
+import math
+import warnings
+
+import attrs
+
+from kedi_actors.errors import ProfileError
+
+MAX_STARTS = 100
+MAX_REQUESTS = 50
+MAX_TOOL_CALLS = 100
+MAX_TOKENS = 1_000_000
+
+
+def count(name: str, value: int | None, cap: float = math.inf) -> int | None:
+    """Check an optional whole-number limit, and clamp it to its hard cap."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ProfileError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    if value > cap:
+        warnings.warn(f"{name}={value} is above the hard cap; using {cap}.", stacklevel=4)
+        return int(cap)
+    return value
+
+
+def seconds(name: str, value: float | None) -> float | None:
+    """Check an optional duration."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+        raise ProfileError(f"{name} must be a number of seconds above 0, not {value!r}.")
+    return value
+
+
+@attrs.frozen
+class SubagentUsageLimits:
+    """What one child may use itself, across all its revisions. None means only the hard cap."""
+
+    request_limit: int | None = 8
+    tool_calls_limit: int | None = 16
+    input_tokens_limit: int | None = None
+    output_tokens_limit: int | None = None
+    total_tokens_limit: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        caps = {"request_limit": MAX_REQUESTS, "tool_calls_limit": MAX_TOOL_CALLS}
+        for name, value in attrs.asdict(self).items():
+            limit = count(name, value, caps.get(name, MAX_TOKENS))
+            object.__setattr__(self, name, limit or caps.get(name))
+
+
+@attrs.frozen
+class RunBudget:
+    """What one invocation may use in all, its descendants included. None means no limit."""
+
+    request_limit: int | None = None
+    tool_calls_limit: int | None = None
+    total_tokens_limit: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            count(name, value)
+
+
+ROOT_LIMITS = SubagentUsageLimits(request_limit=MAX_REQUESTS, tool_calls_limit=MAX_TOOL_CALLS)

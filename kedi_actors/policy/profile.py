@@ -1,0 +1,86 @@
+"""A profile: one kind of agent, as users declare it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, TypeVar
+
+import attrs
+
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.approval import Approval
+from kedi_actors.policy.limits import MAX_STARTS, SubagentUsageLimits, count, seconds
+
+T = TypeVar("T")
+
+_NAME = re.compile(r"[^\W\d][\w-]{0,63}")
+
+
+def _listed(items: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ProfileError(f"Expected a list, not {items!r}. Write [{items!r}].")
+    return tuple(items)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return _listed(names)
+
+
+def _functions(functions: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
+    return _listed(functions)
+
+
+def _frozen(settings: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(settings, Mapping | None):
+        raise ProfileError(f"settings must be a dict, not {settings!r}.")
+    return MappingProxyType(dict(settings or {}))
+
+
+@attrs.frozen(eq=False)
+class Profile:
+    """One kind of agent: its model, instructions, tools, children and limits.
+
+    A child gets what its own profile says and nothing of its parent's, apart from the limits and
+    approval policies above it.
+    """
+
+    name: str
+    description: str = attrs.field(default="", kw_only=True)
+    adapter: object = attrs.field(default=None, kw_only=True)
+    model: object = attrs.field(default=None, kw_only=True)
+    instructions: str = attrs.field(default="", kw_only=True)
+    settings: Mapping[str, Any] = attrs.field(default=None, kw_only=True, converter=_frozen)
+    tools: tuple[Callable[..., Any], ...] = attrs.field(
+        default=(), kw_only=True, converter=_functions
+    )
+    subagents: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_names)
+    workflow: Literal["delegate"] = attrs.field(default="delegate", kw_only=True)
+    max_agents: int | None = attrs.field(default=None, kw_only=True)
+    output_type: object = attrs.field(default=None, kw_only=True)
+    approval: Approval | None = attrs.field(default=None, kw_only=True)
+    limits: SubagentUsageLimits | None = attrs.field(default=None, kw_only=True)
+    timeout: float | None = attrs.field(default=None, kw_only=True)
+    fail_closed: bool = attrs.field(default=True, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise ProfileError(
+                f"{self.name!r} can't name a profile. Use up to 64 letters, digits, '_' and '-', "
+                "starting with a letter."
+            )
+        where = f"Profile {self.name!r}:"
+        for field, valid, wanted in (
+            ("description", isinstance(self.description, str), "text"),
+            ("instructions", isinstance(self.instructions, str), "text"),
+            ("subagents", all(isinstance(name, str) for name in self.subagents), "profile names"),
+            ("workflow", self.workflow == "delegate", '"delegate"'),
+            ("approval", self.approval in (None, "allow", "deny"), '"allow" or "deny"'),
+            ("limits", isinstance(self.limits, SubagentUsageLimits | None), "SubagentUsageLimits"),
+            ("fail_closed", isinstance(self.fail_closed, bool), "True or False"),
+        ):
+            if not valid:
+                value = getattr(self, field)
+                raise ProfileError(f"{where} {field} must be {wanted}, not {value!r}.")
+        seconds(f"{where} timeout", self.timeout)
+        max_agents = count(f"{where} max_agents", self.max_agents, MAX_STARTS)
+        object.__setattr__(self, "max_agents", max_agents)

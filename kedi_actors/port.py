@@ -1,0 +1,140 @@
+"""The port: all that an adapter sees of the runtime.
+
+An adapter turns a `Setup` into a `Driver`, once. The runtime then calls the driver with a `Port`
+whenever the model has something to read, and the driver returns the model's answer::
+
+    resume from `port.state`, closing open tool calls with `results_of`
+    repeat:
+        take_input -> admit_request -> save, confirm_delivery -> (request) -> end_request, save
+        return if the model answered, else say(commentary) and call_tools
+
+Late input, repairs and reminders are just more input followed by another call, so a driver never
+has to think about them. A driver may be cancelled at any await: whatever it last saved is what
+the next call resumes from.
+
+The coroutines here ask for something, and raise once the attempt is fenced. The plain methods only
+tell: they never block or raise, and they take effect in the order called.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Capabilities:
+    """What an adapter can do. Profiles are checked against this before anything runs."""
+
+    supports_tools: bool = True
+    supports_subagents: bool = True
+    supports_background: bool = True
+    supports_structured_results: bool = True
+    supports_live_input: bool = True
+    supports_stream_events: bool = True
+    supports_token_limits: bool = True
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    """What is the same for every run of one profile."""
+
+    profile: str
+    model: object
+    instructions: str
+    settings: Mapping[str, Any]
+
+
+@attrs.frozen(eq=False)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    read_only: bool = False
+
+
+@attrs.frozen
+class ToolCall:
+    id: str
+    name: str
+    arguments: Mapping[str, Any] | str
+    """As the model wrote them: the runtime parses and validates."""
+
+
+@attrs.frozen
+class ToolResult:
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+@attrs.frozen
+class Input:
+    """Text for the model, to be sent as one user message."""
+
+    id: str
+    text: str
+
+
+Answer: TypeAlias = str | dict[str, Any]
+"""The model's last word: text, or for a structured run its result as a dict or as JSON text."""
+
+# For adapters that ask for a structured answer through a tool of their own.
+RESULT_TOOL = "submit_result"
+RESULT_TOOL_DESCRIPTION = "Give your final result. Call this alone, once all other work is done."
+RESULT_RECEIVED = "Received. If anything else follows, take it into account and answer again."
+
+
+class Port(Protocol):
+    @property
+    def run_id(self) -> str: ...
+
+    @property
+    def conversation_id(self) -> str:
+        """Shared by a run and its continuations."""
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]: ...
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """The object schema that the answer must fit, or None for a text run."""
+
+    @property
+    def state(self) -> Any:
+        """What `save` was last given in this conversation, or None at its beginning."""
+
+    async def take_input(self) -> list[Input]:
+        """Return the undelivered input that this call hasn't taken yet, in the order accepted."""
+
+    async def admit_request(self) -> None:
+        """Wait for a request slot and charge one request. Call it before every try."""
+
+    async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        """Run calls side by side. Cancelling this wait doesn't stop them or lose a result."""
+
+    async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
+        """Look up calls of an earlier attempt: the real result, or why there is none."""
+
+    def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
+        """This input and these results are in the saved state and are being sent right now."""
+
+    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        """Give back the request slot and report what the request used."""
+
+    def say(self, text: str) -> None:
+        """Report a complete assistant message that isn't the answer."""
+
+    def save(self, state: Any) -> None:
+        """Keep resume state. The adapter must not change it afterwards."""
+
+    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> AbstractContextManager[None]:
+        """Within this block, a teardown awaits `stop()` on Trio before it cancels the driver."""
+
+
+Driver: TypeAlias = Callable[[Port], Awaitable[Answer]]
+
+
+class CallerCancelled(Exception):
+    """Raised by a driver whose SDK was cancelled by the caller's own means."""

@@ -1,0 +1,84 @@
+"""Turning profiles into roles. Everything that can be checked or built ahead of a run is."""
+
+import collections
+import math
+from collections.abc import Iterable
+
+import attrs
+
+from kedi_actors.actors.role import Commons, Role, Terms, Tool, Toolbox
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.graph import children_first
+from kedi_actors.policy.limits import ROOT_LIMITS, RunBudget, SubagentUsageLimits
+from kedi_actors.policy.profile import Profile
+from kedi_actors.port import RESULT_TOOL, Setup
+from kedi_actors.runtime import backends
+from kedi_actors.schemas import output_for
+
+
+@attrs.frozen(kw_only=True)
+class Casting:
+    """The runtime's defaults, for profiles that don't say."""
+
+    adapter: object
+    model: object
+    limits: SubagentUsageLimits
+    timeout: float
+    budget: RunBudget | None
+    commons: Commons
+
+    def cast(self, profiles: Iterable[Profile]) -> dict[str, Role]:
+        roles: dict[str, Role] = {}
+        for profile in children_first(profiles):
+            children = {name: roles[name] for name in profile.subagents}
+            role = roles[profile.name] = self._role(profile, children)
+            backends.check_capabilities(role, self.budget)
+        return roles
+
+    def _role(self, profile: Profile, children: dict[str, Role]) -> Role:
+        # These load pydantic, which `import kedi_actors` shouldn't have to wait for.
+        from kedi_actors.tools import delegation
+        from kedi_actors.tools.host_tool import HostTool
+
+        backend = backends.find(profile.adapter or self.adapter, profile.name)
+        models = (profile.model, backend.model, self.model)
+        model = next((model for model in models if model is not None), None)
+        tools: list[Tool] = [HostTool(fn) for fn in profile.tools]
+        if children:
+            tools += delegation.parent_tools(children, backend.capabilities)
+        child_tools = delegation.child_tools() if backend.capabilities.supports_tools else []
+        _check_names(profile, [*tools, *child_tools])
+        return Role(
+            profile,
+            backend,
+            Setup(
+                profile=profile.name,
+                model=model,
+                instructions=profile.instructions,
+                settings=profile.settings,
+            ),
+            output_for(profile.output_type, None),
+            children,
+            as_child=Terms(
+                Toolbox([*tools, *child_tools]),
+                profile.limits or self.limits,
+                profile.timeout or self.timeout,
+                None,
+            ),
+            as_root=Terms(
+                Toolbox(tools),
+                profile.limits or ROOT_LIMITS,
+                profile.timeout or math.inf,
+                self.budget,
+            ),
+            commons=self.commons,
+        )
+
+
+def _check_names(profile: Profile, tools: list[Tool]) -> None:
+    for name, uses in collections.Counter([RESULT_TOOL, *(t.spec.name for t in tools)]).items():
+        if uses > 1:
+            raise ProfileError(
+                f"Profile {profile.name!r} would have two tools named {name!r}, counting the "
+                "runtime's own. Rename one."
+            )

@@ -1,0 +1,102 @@
+"""The runtime: a checked set of profiles, from which scopes are opened."""
+
+import math
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Self
+
+import trio
+
+from kedi_actors.actors.role import Commons
+from kedi_actors.actors.task import SubagentResult
+from kedi_actors.bridge import loops
+from kedi_actors.bridge.host import find_host
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.graph import suggest
+from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits, count, seconds
+from kedi_actors.policy.profile import Profile
+from kedi_actors.runtime.casting import Casting
+from kedi_actors.runtime.scope import SubagentScope
+from kedi_actors.runtime.statistics import RuntimeStatistics, snapshot
+
+
+class KediRuntime:
+    """Runs the given profiles. Building one checks their graph and starts nothing.
+
+    `adapter` and `model` serve profiles that name none. `subagent_usage_limits` and
+    `subagent_timeout` bind each child, and `run_budget` each whole invocation.
+    """
+
+    def __init__(
+        self,
+        profiles: Iterable[Profile],
+        *,
+        adapter: object = "pydantic",
+        model: object = None,
+        subagent_usage_limits: SubagentUsageLimits | None = None,
+        run_budget: RunBudget | None = None,
+        subagent_timeout: float | None = 600,
+        max_concurrent_requests: int | None = None,
+        cleanup_timeout: float = 5,
+        bridge: loops.Bridge = "auto",
+    ) -> None:
+        for name, value, kind in (
+            ("subagent_usage_limits", subagent_usage_limits, SubagentUsageLimits),
+            ("run_budget", run_budget, RunBudget),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise ProfileError(f"{name} must be a {kind.__name__}, not {value!r}.")
+        if seconds("cleanup_timeout", cleanup_timeout) in (None, math.inf):
+            raise ProfileError("cleanup_timeout must be a finite number of seconds.")
+        self._bridge = loops.choose(bridge)
+        self._commons = Commons(
+            cleanup_timeout, count("max_concurrent_requests", max_concurrent_requests)
+        )
+        self._roles = Casting(
+            adapter=adapter,
+            model=model,
+            limits=subagent_usage_limits or SubagentUsageLimits(),
+            timeout=seconds("subagent_timeout", subagent_timeout) or math.inf,
+            budget=run_budget,
+            commons=self._commons,
+        ).cast(profiles)
+
+    async def __aenter__(self) -> Self:
+        await find_host(self._bridge).call(trio.lowlevel.checkpoint)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass
+
+    @asynccontextmanager
+    async def subagents(
+        self, parent: str | None = None, *, fail_closed: bool = True
+    ) -> AsyncIterator[SubagentScope]:
+        """Open a scope that starts the subagents of `parent`, or with None, root runs.
+
+        Leaving it cancels whatever still runs and waits for the teardown. Unless `fail_closed` is
+        off, leaving with a task that was never waited for raises `UnobservedWork`.
+        """
+        if parent is not None and (not isinstance(parent, str) or parent not in self._roles):
+            raise ProfileError(
+                f"{parent!r} is not a profile of this runtime. {suggest(parent, self._roles)}"
+            )
+        role = None if parent is None else self._roles[parent]
+        fail_closed = fail_closed and (role is None or role.profile.fail_closed)
+        scope = SubagentScope(find_host(self._bridge), role, self._roles, fail_closed)
+        async with scope._open():
+            yield scope
+
+    async def run(
+        self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
+    ) -> SubagentResult:
+        """Run one profile as a root, letting its model delegate, and return its result."""
+        async with self.subagents() as agents:
+            job = await agents.start(
+                profile, task, output_type=output_type, final_schema=final_schema
+            )
+            return await job.wait()
+
+    def statistics(self) -> RuntimeStatistics:
+        """What is running now, and what has outlasted its teardown. Safe from any thread."""
+        return snapshot(self._commons)

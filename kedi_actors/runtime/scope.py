@@ -1,0 +1,185 @@
+"""An owner scope: Python code in the place of a parent model."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import attrs
+import trio
+
+from kedi_actors.actors.attempt import current_attempt
+from kedi_actors.actors.mailbox import Inbox, Letter, Mailbox
+from kedi_actors.actors.owner import Owner
+from kedi_actors.actors.role import Role
+from kedi_actors.actors.task import Task, new_run_id
+from kedi_actors.bridge.host import Host
+from kedi_actors.errors import ProfileError, UnobservedWork
+from kedi_actors.events import Emitter, RunState
+from kedi_actors.policy.budgets import Account
+from kedi_actors.policy.ceiling import Ceiling
+from kedi_actors.runtime.handle import SubagentTask
+from kedi_actors.schemas import output_for
+
+
+@attrs.frozen
+class SubagentMessage:
+    """What a child sent with `send_parent_message`."""
+
+    message_id: str
+    sender_id: str
+    subagent: str
+    message: str
+
+
+class SubagentScope:
+    """Starts tasks and owns them. None of them outlives its `async with` block."""
+
+    def __init__(
+        self, host: Host, parent: Role | None, roles: dict[str, Role], fail_closed: bool
+    ) -> None:
+        self._host, self._parent, self._roles = host, parent, roles
+        self._fail_closed = fail_closed
+        self._ending: RunState = "cancelled"
+        self._unobserved = ""
+
+    async def start(
+        self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
+    ) -> SubagentTask:
+        """Start a task in a fresh conversation. A refused start costs no budget."""
+        owner = self._owner
+        owner.check_open()
+        role, output = owner.role(profile), output_for(output_type, final_schema)
+        return SubagentTask(await self._host.call(owner.start, role, task, output))
+
+    def tasks(self) -> list[SubagentTask]:
+        """This scope's tasks, oldest first."""
+        self._owner.check_open()
+        return [SubagentTask(task) for task in list(self._owner.tasks.values())]
+
+    async def receive_messages(self, *, wait: bool = False) -> list[SubagentMessage]:
+        """Take the messages that children have sent.
+
+        With `wait`, block until there is one, or return `[]` once no child is live.
+        """
+        self._owner.check_open()
+        letters: list[Letter] = []
+        try:
+            await self._host.call(self._take, letters, wait)
+        except BaseException:  # From asyncio, cancellation can land after they were taken.
+            self._host.tell(self._inbox.put_back, [letter.id for letter in letters])
+            raise
+        self._host.tell(self._inbox.confirm, [letter.id for letter in letters])
+        return [
+            SubagentMessage(letter.id, letter.child.run_id, letter.child.subagent, letter.text)
+            for letter in letters
+            if letter.child
+        ]
+
+    def as_completed(self, jobs: Iterable[SubagentTask]) -> AsyncIterator[SubagentTask]:
+        """Yield these handles in the order that they end. Leaving early cancels nothing."""
+        self._owner.check_open()
+        jobs = list(jobs)
+        for job in jobs:
+            if not isinstance(job, SubagentTask) or job._owner is not self._owner:
+                raise ProfileError(f"as_completed takes this scope's own handles, not {job!r}.")
+        return _AsCompleted(self, {job._task: job for job in jobs})
+
+    async def _take(self, letters: list[Letter], wait: bool) -> None:
+        await trio.lowlevel.checkpoint()
+        while wait and self._owner.live and not self._inbox.has_unread:
+            await self._inbox.news()
+        letters += self._inbox.take()
+
+    async def _first_to_end(self, tasks: Iterable[Task]) -> Task:
+        await trio.lowlevel.checkpoint()
+        while not (ended := [task for task in tasks if task.done.is_set()]):
+            await self._inbox.news()
+        return min(ended, key=lambda task: task.ended_as)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator["SubagentScope"]:
+        """The application's side of the block."""
+        async with self._host.enter(self._own_tasks()):
+            try:
+                yield self
+            except Exception:
+                self._ending = "failed"
+                raise
+            self._ending = "completed"
+        if self._unobserved:
+            raise UnobservedWork(
+                f"The scope ended without waiting for {self._unobserved}. Await wait() on every "
+                "handle, also after cancel(), or open the scope with fail_closed=False."
+            )
+
+    @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
+    async def _own_tasks(self) -> AsyncIterator[None]:
+        """Trio's side of the block."""
+        await trio.lowlevel.checkpoint()
+        attempt, parent = current_attempt.get(), self._parent
+        if attempt:
+            attempt.fence.check()
+        above = attempt.task if attempt else None
+        run_id, account = (above.run_id, above.account) if above else (None, None)
+        ceiling = above.ceiling if above else Ceiling()
+        emitter = Emitter(new_run_id(), run_id, "host", parent.profile.name if parent else "")
+        if parent:  # Then the scope is itself a run of that profile, with Python as its model.
+            profile, run_id = parent.profile, emitter.run_id
+            budget = parent.as_root.budget
+            account = Account(run_id, profile.name, account, profile.max_agents, None, budget)
+            ceiling = ceiling.narrowed(profile)
+            emitter.run("started")
+        mailbox, failure = Mailbox(emitter), None
+        self._inbox = Inbox(mailbox)
+        try:
+            async with trio.open_nursery() as nursery:
+                self._owner = Owner(
+                    host=self._host,
+                    nursery=nursery,
+                    attempt=attempt,
+                    run_id=run_id,
+                    profile=parent.profile.name if parent else None,
+                    roles=parent.children if parent else self._roles,
+                    account=account,
+                    ceiling=ceiling,
+                    mailbox=mailbox,
+                )
+                try:
+                    yield
+                except BaseException as error:  # Kept from the nursery, which would wrap it.
+                    failure = error
+                self._close()
+        finally:
+            if parent:
+                emitter.run(self._ending)
+        if failure:
+            raise failure
+
+    def _close(self) -> None:
+        owner = self._owner
+        superseded = owner.attempt is not None and owner.attempt.fence.cause is not None
+        if self._ending == "completed" and self._fail_closed and not superseded:
+            self._unobserved = owner.unobserved()
+            self._ending = "failed" if self._unobserved else "completed"
+        owner.closed = True
+        for task in list(owner.live):
+            task.cancel("its scope closed")
+        owner.mailbox.close()
+
+
+@attrs.define
+class _AsCompleted:
+    """Not a generator, so there is nothing to close if the loop over it ends early."""
+
+    _scope: SubagentScope
+    _pending: dict[Task, SubagentTask]
+
+    def __aiter__(self) -> "_AsCompleted":
+        return self
+
+    async def __anext__(self) -> SubagentTask:
+        self._scope._owner.check_open()
+        if not self._pending:
+            raise StopAsyncIteration
+        task = await self._scope._host.call(self._scope._first_to_end, self._pending)
+        return self._pending.pop(task)

@@ -1,0 +1,49 @@
+"""The runtime's own tools: plain coroutines that take the call first and need no approval."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import attrs
+
+from kedi_actors import text
+from kedi_actors.actors.journal import Call
+from kedi_actors.errors import KediError
+from kedi_actors.port import ToolSpec
+from kedi_actors.tools.signature import BadArguments, Signature
+
+
+@attrs.frozen
+class Builtin:
+    spec: ToolSpec
+    _signature: Signature
+    _fn: Callable[..., Awaitable[object]]
+
+    async def run(self, call: Call) -> None:
+        try:
+            arguments = self._signature.parse(call.request.arguments)
+            call.begin()
+            result = await self._fn(call, **arguments)
+        except (BadArguments, KediError) as error:
+            if not call.attempt.fence.cause:
+                call.fail(f"{type(error).__name__}: {error}")
+        else:
+            call.succeed(result if isinstance(result, str) else text.json_line(result))
+
+    def amended(self, more: str = "", **parameters: dict[str, Any] | None) -> "Builtin":
+        """A copy with a longer description, and with parameters narrowed or (by None) hidden."""
+        properties = {
+            name: schema | (parameters.get(name) or {})
+            for name, schema in self.spec.parameters["properties"].items()
+            if parameters.get(name, {}) is not None
+        }
+        schema = self.spec.parameters | {"properties": properties}
+        spec = attrs.evolve(self.spec, description=self.spec.description + more, parameters=schema)
+        return attrs.evolve(self, spec=spec)
+
+
+@functools.cache
+def builtin(fn: Callable[..., Awaitable[object]]) -> Builtin:
+    signature = Signature(fn.__name__, fn, skip=1)
+    return Builtin(ToolSpec(fn.__name__, inspect.getdoc(fn) or "", signature.schema), signature, fn)

@@ -1,0 +1,82 @@
+"""Declaring a host tool, and what a tool can learn about the call that it is in."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
+
+import attrs
+
+from kedi_actors.actors.journal import current_call
+from kedi_actors.bridge.host import Library
+from kedi_actors.bridge.user_code import is_async
+from kedi_actors.errors import KediError, ProfileError
+from kedi_actors.policy.approval import RISKS, Risk
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Classifier: TypeAlias = Callable[[dict[str, Any]], Risk]
+
+
+class Declared(Generic[P, R]):
+    """A function with its risk and library. Calling it calls the function."""
+
+    def __init__(self, fn: Callable[P, R], risk: Risk | Classifier, library: Library | None):
+        functools.update_wrapper(self, fn, updated=())
+        self.fn, self.risk, self.library = fn, risk, library
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        bind = getattr(self.fn, "__get__", None)
+        return type(self)(bind(instance, owner), self.risk, self.library) if bind else self
+
+
+@overload
+def tool(fn: F, *, risk: Risk | Classifier = ..., library: Library | None = ...) -> F: ...
+@overload
+def tool(
+    fn: None = None, *, risk: Risk | Classifier = ..., library: Library | None = ...
+) -> Callable[[F], F]: ...
+def tool(
+    fn: Callable[..., Any] | None = None,
+    *,
+    risk: Risk | Classifier = "mutating",
+    library: Library | None = None,
+) -> Any:
+    """Declare a host tool. The model sees its name, docstring and parameters.
+
+    `risk` is what approval policies go by. As a function, it gets a dict of the call's arguments.
+    An `async def` runs on the application's async library unless `library` names the other one,
+    and a plain `def` runs in a thread.
+    """
+    if not callable(risk) and risk not in RISKS:
+        raise ProfileError(f"risk must be one of {RISKS} or a function, not {risk!r}.")
+    if library not in (None, "trio", "asyncio"):
+        raise ProfileError(f'library must be "trio" or "asyncio", not {library!r}.')
+    if fn is None:
+        return functools.partial(tool, risk=risk, library=library)
+    if not callable(fn):
+        raise ProfileError(f"A tool must be a function, not {fn!r}.")
+    if library and not is_async(fn):
+        raise ProfileError(f"{fn!r} runs in a thread, so it takes no library. Make it `async def`.")
+    return Declared(fn.fn if isinstance(fn, Declared) else fn, risk, library)
+
+
+@attrs.frozen
+class RunInfo:
+    run_id: str
+    revision: int
+    cwd: Path
+    call_id: str
+
+
+def current_run() -> RunInfo:
+    """Inside a host tool, say which run, revision and call it is serving."""
+    call = current_call.get(None)
+    if call is None:
+        raise KediError("current_run() works only inside a host tool that the runtime is running.")
+    return RunInfo(call.attempt.task.run_id, call.attempt.revision, Path.cwd(), call.request.id)

@@ -1,0 +1,86 @@
+"""Running a user's function as a tool."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import pydantic_core
+import trio
+
+from kedi_actors.actors.journal import Call
+from kedi_actors.bridge.threads import run_in_thread
+from kedi_actors.bridge.user_code import is_async, run_async
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.approval import RISKS, Risk
+from kedi_actors.port import ToolSpec
+from kedi_actors.tools.declaration import Declared, tool
+from kedi_actors.tools.signature import BadArguments, Signature
+
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class HostTool:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        declared: Any = fn if isinstance(fn, Declared) else tool(fn)
+        self._fn, self._risk, self._library = declared.fn, declared.risk, declared.library
+        named = self._fn.func if isinstance(self._fn, functools.partial) else self._fn
+        name = getattr(named, "__name__", type(named).__name__)
+        if not NAME.fullmatch(name):
+            raise ProfileError(
+                f"{name!r} can't name a tool. Define it with `def`, under a name of up to 64 "
+                "ASCII letters, digits and '_'."
+            )
+        if inspect.isgeneratorfunction(named) or inspect.isasyncgenfunction(named):
+            raise ProfileError(f"Tool {name!r} is a generator. Have it return its result.")
+        self._is_async = is_async(self._fn)
+        self._signature = Signature(name, self._fn)
+        description = inspect.getdoc(named) or ""
+        self.spec = ToolSpec(name, description, self._signature.schema, self._risk == "read_only")
+
+    async def run(self, call: Call) -> None:
+        try:
+            arguments = self._signature.parse(call.request.arguments)
+        except BadArguments as error:
+            return call.fail(str(error))
+        if objection := call.attempt.task.ceiling.objection(self._classify(arguments)):
+            return call.fail(f"{self.spec.name} was denied: {objection}")
+        label = f"tool {self.spec.name!r}"
+        if self._is_async:
+            await run_async(lambda: self._await(call, arguments), label, self._library)
+        else:
+            await run_in_thread(lambda: self._call(call, arguments), label)
+        return None
+
+    def _classify(self, arguments: dict[str, Any]) -> Risk:
+        risk: Risk = self._risk(dict(arguments)) if callable(self._risk) else self._risk
+        if risk not in RISKS:
+            raise ValueError(f"its risk function gave {risk!r}, not one of {RISKS}")
+        return risk
+
+    # These two run where the tool does, and journal its result before anything else can happen.
+
+    @trio.lowlevel.disable_ki_protection
+    async def _await(self, call: Call, arguments: dict[str, Any]) -> None:
+        try:
+            call.begin()
+            call.succeed(_as_text(await self._fn(**arguments)))
+        except Exception as error:
+            call.crash(error)
+
+    def _call(self, call: Call, arguments: dict[str, Any]) -> None:
+        try:
+            call.begin()
+            call.succeed(_as_text(self._fn(**arguments)))
+        except Exception as error:
+            call.crash(error)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return pydantic_core.to_json(value, fallback=str).decode()
+    except ValueError:  # The tool has had its effect, so it must not be reported as failed.
+        return repr(value)

@@ -1,0 +1,55 @@
+"""A child's result as a parent model sees it: whole if it's small, or else page by page."""
+
+from typing import Any
+
+from kedi_actors import text
+from kedi_actors.actors.task import SubagentResult
+
+PAGE_BYTES = 32 * 1024
+SUMMARY_BYTES = 1024
+
+
+def view(result: SubagentResult) -> dict[str, Any]:
+    header = {"run_id": result.run_id, "subagent": result.subagent, "status": "completed"}
+    whole = header | {"task_summary": result.task_summary, "final_result": result.final_result}
+    if _size(whole) <= PAGE_BYTES:
+        return whole
+    return _page(
+        result,
+        0,
+        header
+        | {
+            "task_summary": text.shorten(result.task_summary, SUMMARY_BYTES),
+            "final_result": None,
+            "truncated": True,
+            "note": "This result was cut. Get the rest with read_subagent_result(next_offset).",
+        },
+    )
+
+
+def page(result: SubagentResult, offset: int) -> dict[str, Any]:
+    return _page(result, offset, {"run_id": result.run_id, "subagent": result.subagent})
+
+
+def _page(result: SubagentResult, offset: int, header: dict[str, Any]) -> dict[str, Any]:
+    document = result.task_summary
+    if result.final_result is not None:
+        document = text.json_line({"task_summary": document, "final_result": result.final_result})
+    length = PAGE_BYTES
+    while True:
+        chunk = document[offset : offset + length]
+        end = offset + len(chunk)
+        fields = header | {
+            "offset": offset,
+            "next_offset": end if end < len(document) else None,
+            "total_chars": len(document),
+            "text": chunk,
+        }
+        size = _size(fields)
+        if size <= PAGE_BYTES:
+            return fields
+        length = len(chunk) * PAGE_BYTES // size - 1  # A character may take up to six bytes.
+
+
+def _size(fields: dict[str, Any]) -> int:
+    return text.size(text.json_line(fields))
