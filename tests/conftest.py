@@ -1,0 +1,31 @@
+"""Every test runs with no key, proxy or setting of the machine, and with all telemetry off."""
+
+import os
+
+import pytest
+
+from tests.model_server import ModelServer
+
+KEPT = ("PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "PYTEST_")
+QUIET = {"PYDANTIC_AI_NO_VERSION_CHECK": "1", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def scrubbed_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if not name.startswith(KEPT):
+                patch.delenv(name)
+        for name, value in (QUIET | {"HOME": str(tmp_path_factory.mktemp("home"))}).items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A model server on loopback, with the providers' environment variables pointing at it."""
+    with ModelServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+    assert not server.errors
