@@ -1,6 +1,7 @@
 """Every test runs with no key, proxy or setting of the machine, and with all telemetry off."""
 
 import os
+import sys
 
 import pytest
 
@@ -29,3 +30,8 @@ def server(monkeypatch):
             monkeypatch.setenv(name, value)
         yield server
     assert not server.errors
+
+
+@pytest.fixture(params=["thread", *(["trio-asyncio"] if sys.version_info < (3, 14) else [])])
+def bridge(request):
+    return request.param

@@ -31,7 +31,8 @@ class Teardown:
     """Parents before their children."""
     _stopping: dict["Attempt", None] = attrs.Factory(dict)
     """Those whose native stop hasn't answered."""
-    _answered: trio.Event | None = None
+    _answered: trio.Event = attrs.field(init=False)
+    """Exists only if there is a first phase."""
 
     @classmethod
     def begin(cls, top: "Attempt", cause: str) -> None:
@@ -59,7 +60,7 @@ class Teardown:
         while pending:
             attempt = pending.pop()
             if other := attempt.teardown:  # It keeps its own deadlines.
-                if other._answered and not other.joining:
+                if not other.joining:
                     earlier.append(other._answered)
                 continue
             attempt.teardown, attempt.fence.cause = self, cause if attempt is top else below
@@ -96,7 +97,7 @@ class Teardown:
             del self._stopping[attempt]
             if problem:
                 attempt.unconfirmed += (f"the native stop of {attempt.task} {problem}",)
-            if self._answered and not self._stopping:
+            if not self._stopping:
                 self._answered.set()
 
     @trio.lowlevel.enable_ki_protection

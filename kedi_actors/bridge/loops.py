@@ -47,6 +47,9 @@ async def _serve_inside_trio(open_loop: Callable[[], Any], ready: Callable[[Loop
     with trio.CancelScope() as scope:
         async with open_loop() as raw:
             raw.set_exception_handler(_log_stray_error)
+            # trio-asyncio's patches miss a module that took `get_running_loop` before they were
+            # made, as AnyIO does. This gives the original function the right answer too.
+            asyncio._set_running_loop(raw)
             loop = Loop(raw)
             ready(loop)
             try:
@@ -58,6 +61,7 @@ async def _serve_inside_trio(open_loop: Callable[[], Any], ready: Callable[[Loop
                 # Its exit would wait for ever on a task that swallows cancellation.
                 for task in asyncio.all_tasks(raw):
                     asyncio._unregister_task(task)
+    asyncio._set_running_loop(None)
 
 
 async def _serve_on_thread(ready: Callable[[Loop], None]) -> None:
