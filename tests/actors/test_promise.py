@@ -16,7 +16,7 @@ import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kedi_actors import BudgetExceeded, Profile, SubagentError, current_run, events, tool
+from kedi_actors import BudgetExceeded, KediError, Profile, current_run, events, tool
 from kedi_actors.testing import ScriptedModel, call
 from tests.actors.props import NativeStop, scripted, settle, stragglers_gone
 
@@ -189,7 +189,7 @@ class World:
         began = trio.current_time()
         await job.cancel()
         assert trio.current_time() - began <= 2 * CLEANUP_TIMEOUT
-        with contextlib.suppress(SubagentError):
+        with contextlib.suppress(KediError):
             await job.wait()
 
     def audit(self):
