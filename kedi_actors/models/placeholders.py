@@ -6,27 +6,23 @@ and the exclusiveness of `oneOf` are ignored.
 
 import json
 import math
-import re
-import string
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from re import _parser  # type: ignore[attr-defined]
 from typing import Any, TypeAlias
 
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from ..schemas import QUOTED
+from kedi_actors.models.patterns import spell
+from kedi_actors.schemas import QUOTED
 
 _Parts: TypeAlias = list[dict[str, Any]]
 """Schemas that all apply to one value, with their refs and unions already followed."""
 
 _FUEL = 50_000  # Each step costs one, as do each ten characters.
 _MAX_PATH = 64
-_ALPHABET = string.ascii_letters + string.digits + string.punctuation + " "
 _TYPES = {
     str: "string",
     float: "number",
@@ -243,77 +239,13 @@ class _Filler:
             text = formats[0].format(n=n + 1, year=2000 + n)
         elif patterns:
             self._spend(len(patterns[0]))
-            text = self._spell(patterns[0], shortest, n)
+            spelled = spell(patterns[0], shortest, n, self._spend)
+            text = self._text if spelled is None else spelled
         else:
             suffix = str(n) if n else ""
             text = (self._text[: max(longest - len(suffix), 0)] + suffix).ljust(shortest, ".")
         self._spend(len(text) // 10)
         return str(text)[:longest]
-
-    def _spell(self, pattern: str, shortest: int, n: int) -> str:
-        """A string that matches `pattern`, lookarounds aside."""
-
-        spare = 0  # How many characters the repeats must still add.
-
-        def spell(tokens: Any) -> str:
-            nonlocal n, spare
-            text = ""
-            for operator, argument in tokens:
-                self._spend(1)
-                match operator.name:
-                    case "LITERAL":
-                        text += chr(argument)
-                    case "IN" | "ANY" | "NOT_LITERAL":
-                        self._spend(len(argument) if operator.name == "IN" else 0)
-                        letters = [c for c in _ALPHABET if _accepts(operator.name, argument, c)]
-                        n, index = divmod(n, len(letters) or 1)
-                        text += letters[index] if letters else _first_of(argument)
-                    case "BRANCH":
-                        n, index = divmod(n, len(argument[1]))
-                        text += spell(argument[1][index])
-                    case "SUBPATTERN":
-                        text += spell(argument[-1])
-                    case "MAX_REPEAT" | "MIN_REPEAT":
-                        fewest, most, body = argument
-                        width = max(body.getwidth()[0], 1)
-                        extra = min(most - fewest, math.ceil(max(spare, 0) / width))
-                        spare -= extra * width
-                        self._spend(fewest + extra)
-                        text += "".join(spell(body) for _ in range(fewest + extra))
-            return text
-
-        # `re` lacks Unicode properties, so each becomes one character that has it.
-        for name, letter in (("Lu|Upper", "A"), ("N", "1"), ("", "a")):
-            pattern = re.sub(rf"\\p\{{(?:{name})\w*\}}", letter, pattern)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tokens = _parser.parse(re.sub(r"\(\?<(?=\w)", "(?P<", pattern))
-        except re.error:
-            return self._text
-        spare = max(shortest, 1) - tokens.getwidth()[0]
-        return spell(tokens).ljust(shortest, ".")
-
-
-def _accepts(operator: str, argument: Any, letter: str) -> bool:
-    match operator:
-        case "IN":
-            negated = argument[0][0].name == "NEGATE"
-            return bool(negated) != any(_accepts(op.name, inner, letter) for op, inner in argument)
-        case "LITERAL" | "NOT_LITERAL":
-            return bool(ord(letter) == argument) == (operator == "LITERAL")
-        case "RANGE":
-            return bool(argument[0] <= ord(letter) <= argument[1])
-        case "CATEGORY":
-            escape = argument.name.rpartition("_")[2][0]  # DIGIT, SPACE or WORD.
-            return bool(re.match(rf"\{escape.lower()}", letter)) != ("NOT" in argument.name)
-    return operator == "ANY"
-
-
-def _first_of(members: Any) -> str:
-    match members[0][1]:
-        case int(code) | (int(code), _):
-            return chr(code)
-    return "\N{LATIN SMALL LETTER E WITH ACUTE}"
 
 
 def _all(parts: _Parts, keyword: str) -> list[Any]:
