@@ -2,6 +2,7 @@
 
 from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.actors.task import SubagentResult
+from kedi_actors.bridge.feeds import AgentEventChannel, AsyncAgentEventQueue
 from kedi_actors.errors import (
     BudgetExceeded,
     CapabilityError,
@@ -9,6 +10,7 @@ from kedi_actors.errors import (
     InvalidResult,
     KediError,
     ProfileError,
+    ProgramError,
     ScopeClosed,
     SubagentCancelled,
     SubagentError,
@@ -16,14 +18,29 @@ from kedi_actors.errors import (
     SubagentTimeout,
     UnobservedWork,
 )
+from kedi_actors.events import (
+    AgentEvent,
+    AgentInputEvent,
+    AgentMessageEvent,
+    AgentRunStateEvent,
+    AgentToolEvent,
+)
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
 from kedi_actors.runtime.handle import SubagentTask
+from kedi_actors.runtime.observation import observe_agent_events
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.tools.declaration import current_run, tool
 
 __all__ = [
+    "AgentEvent",
+    "AgentEventChannel",
+    "AgentInputEvent",
+    "AgentMessageEvent",
+    "AgentRunStateEvent",
+    "AgentToolEvent",
+    "AsyncAgentEventQueue",
     "BudgetExceeded",
     "CapabilityError",
     "CleanupTimeout",
@@ -32,6 +49,7 @@ __all__ = [
     "KediRuntime",
     "Profile",
     "ProfileError",
+    "ProgramError",
     "Receipt",
     "RunBudget",
     "ScopeClosed",
@@ -45,5 +63,6 @@ __all__ = [
     "SubagentUsageLimits",
     "UnobservedWork",
     "current_run",
+    "observe_agent_events",
     "tool",
 ]

@@ -13,6 +13,10 @@ class CapabilityError(KediError):
     """A profile asks for something that its adapter can't do."""
 
 
+class ProgramError(KediError):
+    """A .kedi program is wrong, or one of its steps was refused. The message shows where."""
+
+
 class ScopeClosed(KediError):
     """The scope has closed, or the attempt that made the call was stopped."""
 

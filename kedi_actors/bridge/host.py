@@ -7,9 +7,7 @@ loop and gets a Trio run on a thread. Either way the pair lasts as long as the h
 import asyncio
 import contextvars
 import functools
-import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -19,6 +17,7 @@ import trio
 from kedi_actors.bridge import loops
 from kedi_actors.bridge.crossing import Errand, Signal, post
 from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop, Side, TrioSide
+from kedi_actors.bridge.trio_thread import TrioThread
 
 T = TypeVar("T")
 
@@ -138,34 +137,18 @@ class _Companion:
                 other._stop()
         self._raw: asyncio.AbstractEventLoop = raw
         self._loop = Loop(raw)
-        self._stopping, self._stopped = trio.Event(), Signal()
-        token: Future[trio.lowlevel.TrioToken] = Future()
-        # A daemon, so that a loop that is never closed can't keep the process alive.
-        threading.Thread(target=self._serve, args=[token], name="kedi-trio", daemon=True).start()
-        self.host = Host("asyncio", token.result(), self._loop)
+        self._stopped = Signal()
+        self._thread = TrioThread("kedi-trio", self._stopped.set)
+        self.host = Host("asyncio", self._thread.token, self._loop)
         # asyncio has no shutdown hook, but it does close the async generators that have started.
         self._hook = self._until_shutdown()
         with suppress(StopIteration):
             self._hook.asend(None).send(None)
         _asyncio_hosts[raw] = self
 
-    def _serve(self, token: "Future[trio.lowlevel.TrioToken]") -> None:
-        async def main() -> None:
-            token.set_result(trio.lowlevel.current_trio_token())
-            await self._stopping.wait()
-
-        try:
-            trio.run(main)
-        except BaseException as error:
-            if token.done():
-                raise
-            token.set_exception(error)
-        finally:
-            self._stopped.set()
-
     def _stop(self) -> None:
         _asyncio_hosts.pop(self._raw, None)
-        post(self.host.token, self._stopping.set)
+        self._thread.stop()
 
     async def _until_shutdown(self) -> AsyncGenerator[None]:
         try:

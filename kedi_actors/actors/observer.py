@@ -1,0 +1,114 @@
+"""An observer: the actor between the runs that emit events and one sink that consumes them.
+
+Runs only append to its backlog, from whichever thread they are on. It lives on a dispatcher
+thread, where it hands that backlog to its sink, so nothing a sink does can reach a run.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+import trio
+
+from kedi_actors.actors.backlog import Backlog
+from kedi_actors.bridge.crossing import Signal
+from kedi_actors.bridge.feeds import Feed
+from kedi_actors.events import AgentEvent, AgentToolEvent
+
+FAILURES_IN_A_ROW = 3
+DRAIN_SECONDS = 2
+
+logger = logging.getLogger("kedi_actors")
+
+
+class Observer:
+    def __init__(self, sink: Feed | Callable[[AgentEvent], object], tools: bool) -> None:
+        self._sink, self._tools = sink, tools
+        self._lock = threading.Lock()
+        self._backlog = Backlog()
+        self._idle: Signal | None = None
+        self._closed = self._detached = self._warned = False
+        self._failures = 0
+        self._ended = threading.Event()
+        if isinstance(sink, Feed):
+            sink._attach(self._wake)
+
+    # From any thread.
+
+    def offer(self, events: Sequence[AgentEvent]) -> None:
+        if not self._tools and isinstance(events[0], AgentToolEvent):
+            return
+        with self._lock:
+            if self._closed:
+                return
+            self._backlog.put(events)
+            too_long, dropping = self._backlog.too_long, self._backlog.dropped
+        if too_long:
+            self._detach("it fell too far behind")
+        elif dropping and not self._warned:
+            self._warned = True
+            logger.warning("The observer %r can't keep up, so commentary is dropped.", self._sink)
+        self._wake()
+
+    def drain(self) -> None:
+        """Take no more events, and block for a bounded time until the sink has had the rest."""
+        self._closed = True
+        self._wake()
+        if not self._detached and not self._ended.wait(DRAIN_SECONDS):
+            self._detach(f"it didn't drain within {DRAIN_SECONDS:g} s")
+
+    def _wake(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, None
+        if idle:
+            idle.set()
+
+    def _detach(self, why: str) -> None:
+        with self._lock:
+            if self._detached:
+                return
+            self._closed = self._detached = True
+            self._backlog = Backlog()
+        logger.warning("The observer %r was detached, because %s.", self._sink, why)
+
+    # On the dispatcher.
+
+    async def run(self) -> None:
+        try:
+            while events := await self._next_batch():
+                if isinstance(self._sink, Feed):
+                    self._sink._put(events)
+                else:
+                    self._call_back(self._sink, events)
+        finally:
+            if isinstance(self._sink, Feed):
+                self._sink._release(self._wake, cut_off=self._detached)
+            self._ended.set()
+
+    async def _next_batch(self) -> list[AgentEvent]:
+        await trio.lowlevel.checkpoint()
+        while True:
+            with self._lock:
+                has_room = not isinstance(self._sink, Feed) or self._sink._has_room()
+                if self._closed or (self._backlog and has_room):
+                    backlog, self._backlog = self._backlog, Backlog()
+                    break
+                idle = self._idle = Signal()
+            await idle.wait()
+        return backlog.events()
+
+    def _call_back(
+        self, callback: Callable[[AgentEvent], object], events: list[AgentEvent]
+    ) -> None:
+        for event in events:
+            if self._detached:
+                return
+            try:
+                callback(event)
+            except BaseException:  # Even SystemExit, which here would only end the dispatcher.
+                logger.exception("The observer %r raised.", callback)
+                self._failures += 1
+                if self._failures == FAILURES_IN_A_ROW:
+                    self._detach(f"it raised {FAILURES_IN_A_ROW} times in a row")
+            else:
+                self._failures = 0
