@@ -134,15 +134,16 @@ def test_a_ref_to_a_file_that_exists_is_still_refused(tmp_path):
         output_for(None, {"$ref": (tmp_path / "part.json").as_uri()})
 
 
-def test_an_output_is_built_once_and_nobody_can_change_it():
-    schema = {"enum": ["north"]}
+async def test_an_output_is_built_once_and_nobody_can_change_what_it_accepts():
+    schema = {"title": "Tampered with", "enum": ["north"]}
     output = output_for(None, schema)
     schema["enum"].append("south")
     output.schema["enum"].clear()
     output.envelope["required"].clear()
-    assert output_for(None, {"enum": ["north"]}) is output
-    assert output.schema == {"enum": ["north"]}
-    assert output.envelope["required"] == ["task_summary", "final_result"]
+    assert output_for(None, schema | {"enum": ["north"]}) is output
+    assert (await output.check({"task_summary": "", "final_result": "north"})).output == "north"
+    with pytest.raises(Mismatch):
+        await output.check({"task_summary": "", "final_result": "south"})
     assert output_for(list[Topic], None) is output_for(list[Topic], None)
 
 

@@ -2,6 +2,6 @@
 
 from kedi_actors.schemas.answers import QUOTED
 from kedi_actors.schemas.output import Checked, Output, output_for
-from kedi_actors.schemas.verdicts import Mismatch, Runaway
+from kedi_actors.schemas.verdicts import Mismatch, Runaway, gist
 
-__all__ = ["QUOTED", "Checked", "Mismatch", "Output", "Runaway", "output_for"]
+__all__ = ["QUOTED", "Checked", "Mismatch", "Output", "Runaway", "gist", "output_for"]

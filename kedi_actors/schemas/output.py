@@ -79,8 +79,9 @@ def output_for(output_type: object | None, final_schema: object | None) -> Outpu
 
 def _snapshot(schema: object) -> str:
     if not isinstance(schema, dict | bool):
+        kind = "class" if isinstance(schema, type) else type(schema).__name__
         raise ProfileError(
-            f"final_schema is a {type(schema).__name__}. Pass a JSON Schema as a dict or a bool, "
+            f"final_schema is a {kind}. Pass a JSON Schema as a dict or a bool, "
             "or pass a Python type as output_type."
         )
     if flaw := next(flaws(schema, max_depth=MAX_DEPTH, max_values=MAX_VALUES), None):

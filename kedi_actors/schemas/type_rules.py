@@ -6,9 +6,9 @@ from typing import Any
 
 import pydantic
 
-from kedi_actors.errors import ProfileError, describe
+from kedi_actors.errors import ProfileError
 from kedi_actors.schemas.envelope import embed, wrap
-from kedi_actors.schemas.verdicts import Mismatch, Runaway
+from kedi_actors.schemas.verdicts import Mismatch, Runaway, gist
 
 
 class TypeRules:
@@ -21,7 +21,7 @@ class TypeRules:
             raise ProfileError(
                 f"Pydantic can't make a JSON Schema of output_type={output_type!r}. Use a type "
                 "such as a model, dataclass or list[str], or pass a JSON Schema as final_schema. "
-                f"({describe(error).splitlines()[0]})"
+                f"({gist(error)}.)"
             ) from error
         self.envelope = wrap(self.schema, embed(self.schema))
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Self, TypeAlias
 
+from kedi_actors.errors import describe
+
 Problem: TypeAlias = tuple[Sequence[str | int], str]
 """A path into a value, and what is wrong there."""
 
@@ -38,3 +40,8 @@ def _clip(text: str, size: int) -> str:
     if len(data) > size:
         data = data[: size // 2 - 3] + b"..." + data[-size // 2 :]
     return data.decode(errors="ignore")
+
+
+def gist(error: Exception) -> str:
+    """The first sentence. Pydantic goes on to recommend settings that users can't reach."""
+    return describe(error).splitlines()[0].partition(". ")[0].rstrip(".")

@@ -25,7 +25,9 @@ class Builtin:
             arguments = self._signature.parse(call.request.arguments)
             call.begin()
             result = await self._fn(call, **arguments)
-        except (BadArguments, KediError) as error:
+        except BadArguments as error:
+            call.fail(str(error))
+        except KediError as error:
             if not call.attempt.fence.cause:
                 call.fail(f"{type(error).__name__}: {error}")
         else:

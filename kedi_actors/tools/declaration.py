@@ -20,19 +20,49 @@ F = TypeVar("F", bound=Callable[..., Any])
 Classifier: TypeAlias = Callable[[dict[str, Any]], Risk]
 
 
-class Declared(Generic[P, R]):
-    """A function with its risk and library. Calling it calls the function."""
+@attrs.frozen
+class Declaration:
+    risk: Risk | Classifier = "mutating"
+    library: Library | None = None
 
-    def __init__(self, fn: Callable[P, R], risk: Risk | Classifier, library: Library | None):
+
+class Declared(Generic[P, R]):
+    """A function with its declaration. Calling it calls the function."""
+
+    def __init__(self, fn: Callable[P, R], declaration: Declaration):
         functools.update_wrapper(self, fn, updated=())
-        self.fn, self.risk, self.library = fn, risk, library
+        # An attribute, so that `functools.wraps` carries it to any decorator further out.
+        self._kedi_declaration = declaration
+        self._fn = fn
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.fn(*args, **kwargs)
+        return self._fn(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        bind = getattr(self.fn, "__get__", None)
-        return type(self)(bind(instance, owner), self.risk, self.library) if bind else self
+        bind = getattr(self._fn, "__get__", None)
+        return type(self)(bind(instance, owner), self._kedi_declaration) if bind else self
+
+
+def layers(fn: Callable[..., Any]) -> list[Any]:
+    """`fn`, then what it wraps or is a partial of, down to the function that was written."""
+    found: list[Any] = [fn]
+    while True:
+        outer = found[-1]
+        inner = getattr(outer, "__wrapped__", None)
+        inner = outer.func if isinstance(outer, functools.partial) else inner
+        if inner is None or inner in found:
+            return found
+        found.append(inner)
+
+
+def declaration_of(fn: Callable[..., Any]) -> Declaration:
+    """The outermost declaration. A function that has none is mutating."""
+    declared = (getattr(layer, "_kedi_declaration", None) for layer in layers(fn))
+    return next((each for each in declared if isinstance(each, Declaration)), Declaration())
+
+
+def is_async_tool(fn: Callable[..., Any]) -> bool:
+    return any(is_async(layer) for layer in layers(fn))
 
 
 @overload
@@ -55,15 +85,17 @@ def tool(
     """
     if not callable(risk) and risk not in RISKS:
         raise ProfileError(f"risk must be one of {RISKS} or a function, not {risk!r}.")
+    if is_async(risk):
+        raise ProfileError("A risk function must not wait. Define it with `def`, not `async def`.")
     if library not in (None, "trio", "asyncio"):
         raise ProfileError(f'library must be "trio" or "asyncio", not {library!r}.')
     if fn is None:
         return functools.partial(tool, risk=risk, library=library)
     if not callable(fn):
-        raise ProfileError(f"A tool must be a function, not {fn!r}.")
-    if library and not is_async(fn):
+        raise ProfileError(f"tool() takes a function, not {fn!r}. Write @tool(risk=...) above one.")
+    if library and not is_async_tool(fn):
         raise ProfileError(f"{fn!r} runs in a thread, so it takes no library. Make it `async def`.")
-    return Declared(fn.fn if isinstance(fn, Declared) else fn, risk, library)
+    return Declared(fn, Declaration(risk, library))
 
 
 @attrs.frozen

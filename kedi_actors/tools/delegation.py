@@ -159,7 +159,8 @@ def _child(call: Call, run_id: str) -> Task:
     if child := call.attempt.task.children.get(run_id):
         return child
     raise SubagentError(
-        f"not_authorized: {run_id!r} is not a run that you started. list_subagents shows those."
+        f"not_authorized: {run_id!r} is not a run that you started for your current task. "
+        "list_subagents shows those."
     )
 
 

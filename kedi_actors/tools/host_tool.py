@@ -1,9 +1,9 @@
 """Running a user's function as a tool."""
 
-import functools
 import inspect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pydantic_core
@@ -11,11 +11,11 @@ import trio
 
 from kedi_actors.actors.journal import Call
 from kedi_actors.bridge.threads import run_in_thread
-from kedi_actors.bridge.user_code import is_async, run_async
+from kedi_actors.bridge.user_code import run_async
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.approval import RISKS, Risk
 from kedi_actors.port import ToolSpec
-from kedi_actors.tools.declaration import Declared, tool
+from kedi_actors.tools.declaration import declaration_of, is_async_tool, layers
 from kedi_actors.tools.signature import BadArguments, Signature
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -23,20 +23,27 @@ NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 class HostTool:
     def __init__(self, fn: Callable[..., Any]) -> None:
-        declared: Any = fn if isinstance(fn, Declared) else tool(fn)
-        self._fn, self._risk, self._library = declared.fn, declared.risk, declared.library
-        named = self._fn.func if isinstance(self._fn, functools.partial) else self._fn
+        if not callable(fn):
+            raise ProfileError(f"tools must hold functions, not {fn!r}. Pass the function itself.")
+        declared = declaration_of(fn)
+        self._fn, self._risk, self._library = fn, declared.risk, declared.library
+        named = next((layer for layer in layers(fn) if hasattr(layer, "__name__")), layers(fn)[-1])
         name = getattr(named, "__name__", type(named).__name__)
         if not NAME.fullmatch(name):
             raise ProfileError(
                 f"{name!r} can't name a tool. Define it with `def`, under a name of up to 64 "
                 "ASCII letters, digits and '_'."
             )
-        if inspect.isgeneratorfunction(named) or inspect.isasyncgenfunction(named):
+        written = next((layer for layer in layers(fn) if hasattr(layer, "__code__")), named)
+        if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
             raise ProfileError(f"Tool {name!r} is a generator. Have it return its result.")
-        self._is_async = is_async(self._fn)
+        self._is_async = is_async_tool(fn)
         self._signature = Signature(name, self._fn)
-        description = inspect.getdoc(named) or ""
+        # A partial's own docstring is about partials.
+        documented = (layer.__doc__ for layer in layers(fn) if layer.__doc__ != partial.__doc__)
+        description = inspect.cleandoc(
+            next(filter(None, documented), inspect.getdoc(written) or "")
+        )
         self.spec = ToolSpec(name, description, self._signature.schema, self._risk == "read_only")
 
     async def run(self, call: Call) -> None:
@@ -65,14 +72,14 @@ class HostTool:
     async def _await(self, call: Call, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(await self._fn(**arguments)))
+            call.succeed(_as_text(await self._signature.call(arguments)))
         except Exception as error:
             call.crash(error)
 
     def _call(self, call: Call, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(self._fn(**arguments)))
+            call.succeed(_as_text(self._signature.call(arguments)))
         except Exception as error:
             call.crash(error)
 
@@ -80,6 +87,9 @@ class HostTool:
 def _as_text(value: object) -> str:
     if isinstance(value, str):
         return value
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("it returned a coroutine. Define the tool with `async def`, and await that")
     try:
         return pydantic_core.to_json(value, fallback=str).decode()
     except ValueError:  # The tool has had its effect, so it must not be reported as failed.
