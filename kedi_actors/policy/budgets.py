@@ -10,17 +10,8 @@ from collections.abc import Iterator
 import attrs
 
 from kedi_actors.errors import BudgetExceeded
-from kedi_actors.policy.limits import MAX_STARTS, RunBudget, SubagentUsageLimits
-
-
-@attrs.frozen
-class Usage:
-    """What a run and its descendants used."""
-
-    requests: int = 0
-    tool_calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+from kedi_actors.policy.limits import HARD_CAPS, MAX_STARTS, RunBudget, SubagentUsageLimits
+from kedi_actors.usage import Usage
 
 
 @attrs.define
@@ -54,10 +45,10 @@ class Account:
         for account in self._chain():
             limit = account.max_starts or MAX_STARTS
             if account._starts >= limit:
-                remedy = "Raise its max_agents" if limit < MAX_STARTS else "That is the hard cap"
+                remedy = "Raise its max_agents, or" if limit < MAX_STARTS else "At that hard cap,"
                 raise BudgetExceeded(
                     f"Can't start {child!r}: {account.profile!r} has used all {limit} of its "
-                    f"descendant starts. {remedy}, or make do with the runs already started.",
+                    f"descendant starts. {remedy} make do with the runs already started.",
                     self.run_id,
                 )
         for account in self._chain():
@@ -109,13 +100,19 @@ class Account:
 
     def _check(self, name: str, limits: SubagentUsageLimits | RunBudget, wanted: int) -> None:
         limit = getattr(limits, name)
-        if limit is not None and wanted > limit:
-            raise BudgetExceeded(
-                f"{self.profile!r} ({self.run_id}) needs more than "
-                f"{type(limits).__name__}({name}={limit}) allows. "
-                "Raise that limit or give it less to do.",
-                self.run_id,
-            )
+        if limit is None or wanted <= limit:
+            return
+        if isinstance(limits, RunBudget):
+            remedy = "The whole invocation shares that. Raise the runtime's run_budget"
+        elif limit < HARD_CAPS[name]:
+            remedy = "Raise it in the profile's limits or the runtime's subagent_usage_limits"
+        else:
+            remedy = "That is the hard cap. Split the work among subagents"
+        raise BudgetExceeded(
+            f"{self.profile!r} ({self.run_id}) needs more than "
+            f"{type(limits).__name__}({name}={limit}) allows. {remedy}, or give it less to do.",
+            self.run_id,
+        )
 
     def _chain(self) -> Iterator["Account"]:
         account: Account | None = self

@@ -2,7 +2,7 @@
 
 import difflib
 import graphlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.profile import Profile
@@ -10,8 +10,10 @@ from kedi_actors.policy.profile import Profile
 
 def children_first(profiles: Iterable[Profile]) -> list[Profile]:
     """Check the graph, and order it so that every profile follows its children."""
-    if not isinstance(profiles, Iterable):
-        raise ProfileError(f"profiles must be a list of Profile objects, not {profiles!r}.")
+    if isinstance(profiles, str | Mapping) or not isinstance(profiles, Iterable):
+        raise ProfileError(
+            f"profiles must be a list, not {profiles!r}. Write KediRuntime([Profile(...), ...])."
+        )
     by_name: dict[str, Profile] = {}
     for profile in profiles:
         if not isinstance(profile, Profile):
@@ -37,6 +39,8 @@ def children_first(profiles: Iterable[Profile]) -> list[Profile]:
 
 def suggest(name: object, known: Collection[str]) -> str:
     """A sentence that helps with a name that wasn't found."""
+    if isinstance(name, Profile):
+        return f"Pass its name, {name.name!r}."
     if close := difflib.get_close_matches(str(name)[:100], known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(sorted(known))}." if known else "There are none."

@@ -12,6 +12,14 @@ MAX_REQUESTS = 50
 MAX_TOOL_CALLS = 100
 MAX_TOKENS = 1_000_000
 
+HARD_CAPS = {
+    "request_limit": MAX_REQUESTS,
+    "tool_calls_limit": MAX_TOOL_CALLS,
+    "input_tokens_limit": MAX_TOKENS,
+    "output_tokens_limit": MAX_TOKENS,
+    "total_tokens_limit": MAX_TOKENS,
+}
+
 
 def count(name: str, value: int | None, cap: float = math.inf) -> int | None:
     """Check an optional whole-number limit, and clamp it to its hard cap."""
@@ -36,7 +44,10 @@ def seconds(name: str, value: float | None) -> float | None:
 
 @attrs.frozen
 class SubagentUsageLimits:
-    """What one child may use itself, across all its revisions. None means only the hard cap."""
+    """What one child may use itself, across all its revisions.
+
+    None means the hard cap for requests and tool calls, and no limit for tokens.
+    """
 
     request_limit: int | None = 8
     tool_calls_limit: int | None = 16
@@ -45,10 +56,9 @@ class SubagentUsageLimits:
     total_tokens_limit: int | None = None
 
     def __attrs_post_init__(self) -> None:
-        caps = {"request_limit": MAX_REQUESTS, "tool_calls_limit": MAX_TOOL_CALLS}
-        for name, value in attrs.asdict(self).items():
-            limit = count(name, value, caps.get(name, MAX_TOKENS))
-            object.__setattr__(self, name, limit or caps.get(name))
+        for name, cap in HARD_CAPS.items():
+            unset = None if "tokens" in name else cap
+            object.__setattr__(self, name, count(name, getattr(self, name), cap) or unset)
 
 
 @attrs.frozen

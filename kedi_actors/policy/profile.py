@@ -16,18 +16,25 @@ T = TypeVar("T")
 _NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 
 
-def _listed(items: Iterable[T]) -> tuple[T, ...]:
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise ProfileError(f"Expected a list, not {items!r}. Write [{items!r}].")
+def _listed(field: str, items: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        raise ProfileError(f"{field} must be a list, not {items!r}. Write {field}=[...].")
     return tuple(items)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return _listed(names)
+    names = _listed("subagents", names)
+    for name in names:
+        if isinstance(name, Profile):
+            raise ProfileError(
+                f"subagents takes names, so write {name.name!r} there, and give the Profile "
+                "itself to KediRuntime."
+            )
+    return names
 
 
 def _functions(functions: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
-    return _listed(functions)
+    return _listed("tools", functions)
 
 
 def _frozen(settings: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -36,7 +43,7 @@ def _frozen(settings: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return MappingProxyType(dict(settings or {}))
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Profile:
     """One kind of agent: its model, instructions, tools, children and limits.
 
@@ -61,6 +68,10 @@ class Profile:
     limits: SubagentUsageLimits | None = attrs.field(default=None, kw_only=True)
     timeout: float | None = attrs.field(default=None, kw_only=True)
     fail_closed: bool = attrs.field(default=True, kw_only=True)
+
+    def __repr__(self) -> str:
+        # Settings may hold keys, and this ends up in errors and logs.
+        return f"<Profile {self.name!r}>"
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):

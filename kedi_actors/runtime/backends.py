@@ -3,10 +3,9 @@
 import functools
 from importlib.metadata import EntryPoint, entry_points
 
-from kedi_actors.actors.role import Backend, Role
+from kedi_actors.actors.role import Backend, Role, Terms
 from kedi_actors.errors import CapabilityError, ProfileError
 from kedi_actors.policy.graph import suggest
-from kedi_actors.policy.limits import RunBudget
 
 
 @functools.cache
@@ -14,23 +13,27 @@ def installed() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group="kedi_actors.adapters")}
 
 
-def find(adapter: object, profile: str) -> Backend:
+def find(adapter: object) -> Backend:
     if isinstance(adapter, str):
         if adapter not in installed():
+            is_model = ":" in adapter or adapter == "offline"
             raise ProfileError(
-                f"Profile {profile!r} names the adapter {adapter!r}, which isn't installed. "
-                f"{suggest(adapter, installed())}"
+                f"No adapter named {adapter!r} is installed. "
+                f"{'A model goes in model=.' if is_model else suggest(adapter, installed())}"
             )
         adapter = installed()[adapter].load()()
     if isinstance(adapter, type) or not isinstance(adapter, Backend):
+        remedy = f"Write {adapter.__name__}()." if isinstance(adapter, type) else ""
         raise ProfileError(
-            f"Profile {profile!r}: adapter must be a name or an adapter instance, not {adapter!r}."
+            f"adapter must be a name or an adapter instance, not {adapter!r}. "
+            f"{remedy or 'A model goes in model=.'}"
         )
     return adapter
 
 
-def check_capabilities(role: Role, budget: RunBudget | None) -> None:
-    profile, can, limits = role.profile, role.backend.capabilities, role.as_child.limits
+def check_capabilities(role: Role, terms: Terms) -> None:
+    profile, can, limits = role.profile, role.backend.capabilities, terms.limits
+    budget = role.as_root.budget
     token_limits = (
         limits.input_tokens_limit,
         limits.output_tokens_limit,

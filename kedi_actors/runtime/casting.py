@@ -31,8 +31,13 @@ class Casting:
         roles: dict[str, Role] = {}
         for profile in children_first(profiles):
             children = {name: roles[name] for name in profile.subagents}
-            role = roles[profile.name] = self._role(profile, children)
-            backends.check_capabilities(role, self.budget)
+            try:
+                role = roles[profile.name] = self._role(profile, children)
+            except ProfileError as error:
+                raise ProfileError(f"Profile {profile.name!r}: {error}") from error.__cause__
+            backends.check_capabilities(role, role.as_root)
+            for child in children.values():
+                backends.check_capabilities(child, child.as_child)
         return roles
 
     def _role(self, profile: Profile, children: dict[str, Role]) -> Role:
@@ -40,14 +45,14 @@ class Casting:
         from kedi_actors.tools import delegation
         from kedi_actors.tools.host_tool import HostTool
 
-        backend = backends.find(profile.adapter or self.adapter, profile.name)
+        backend = backends.find(profile.adapter or self.adapter)
         models = (profile.model, backend.model, self.model)
         model = next((model for model in models if model is not None), None)
         tools: list[Tool] = [HostTool(fn) for fn in profile.tools]
         if children:
             tools += delegation.parent_tools(children, backend.capabilities)
         child_tools = delegation.child_tools() if backend.capabilities.supports_tools else []
-        _check_names(profile, [*tools, *child_tools])
+        _check_names([*tools, *child_tools])
         return Role(
             profile,
             backend,
@@ -75,10 +80,9 @@ class Casting:
         )
 
 
-def _check_names(profile: Profile, tools: list[Tool]) -> None:
+def _check_names(tools: list[Tool]) -> None:
     for name, uses in collections.Counter([RESULT_TOOL, *(t.spec.name for t in tools)]).items():
         if uses > 1:
             raise ProfileError(
-                f"Profile {profile.name!r} would have two tools named {name!r}, counting the "
-                "runtime's own. Rename one."
+                f"Two tools are named {name!r}, counting the runtime's own. Rename one."
             )

@@ -16,8 +16,9 @@ from kedi_actors.errors import ProfileError, UnobservedWork
 from kedi_actors.events import Emitter, RunState
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
+from kedi_actors.runtime.completions import Completions
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.schemas import output_for
+from kedi_actors.schemas import Output, output_for
 
 
 @attrs.frozen
@@ -45,10 +46,9 @@ class SubagentScope:
         self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
     ) -> SubagentTask:
         """Start a task in a fresh conversation. A refused start costs no budget."""
-        owner = self._owner
-        owner.check_open()
-        role, output = owner.role(profile), output_for(output_type, final_schema)
-        return SubagentTask(await self._host.call(owner.start, role, task, output))
+        self._owner.check_open()
+        role, output = self._role(profile, task), output_for(output_type, final_schema)
+        return SubagentTask(await self._host.call(self._start, role, task, output))
 
     def tasks(self) -> list[SubagentTask]:
         """This scope's tasks, oldest first."""
@@ -77,23 +77,37 @@ class SubagentScope:
     def as_completed(self, jobs: Iterable[SubagentTask]) -> AsyncIterator[SubagentTask]:
         """Yield these handles in the order that they end. Leaving early cancels nothing."""
         self._owner.check_open()
+        if not isinstance(jobs, Iterable):
+            raise ProfileError(f"as_completed takes a list of handles, not {jobs!r}.")
         jobs = list(jobs)
         for job in jobs:
             if not isinstance(job, SubagentTask) or job._owner is not self._owner:
                 raise ProfileError(f"as_completed takes this scope's own handles, not {job!r}.")
-        return _AsCompleted(self, {job._task: job for job in jobs})
+        return Completions(self._owner, self._inbox, jobs)
+
+    def _role(self, profile: str, task: str) -> Role:
+        owner = self._owner
+        if isinstance(profile, str) and profile not in owner.roles:
+            if profile in self._roles:
+                raise ProfileError(
+                    f"{profile!r} is not a subagent of {owner.profile!r}. Add it to that profile's "
+                    "subagents, or open the scope with no parent to start it as a root."
+                )
+            if isinstance(task, str) and task in owner.roles:
+                raise ProfileError(f"Give the profile, {task!r}, first and its task second.")
+        return owner.role(profile)
+
+    async def _start(self, role: Role, task: str, output: Output | None) -> Task:
+        # A key missing further down is found now, and not once the models above it have been paid.
+        for below in _descendants(role):
+            await below.driver(self._host)
+        return await self._owner.start(role, task, output)
 
     async def _take(self, letters: list[Letter], wait: bool) -> None:
         await trio.lowlevel.checkpoint()
         while wait and self._owner.live and not self._inbox.has_unread:
             await self._inbox.news()
         letters += self._inbox.take()
-
-    async def _first_to_end(self, tasks: Iterable[Task]) -> Task:
-        await trio.lowlevel.checkpoint()
-        while not (ended := [task for task in tasks if task.done.is_set()]):
-            await self._inbox.news()
-        return min(ended, key=lambda task: task.ended_as)
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator["SubagentScope"]:
@@ -150,8 +164,8 @@ class SubagentScope:
                     failure = error
                 self._close()
         finally:
-            if parent:
-                emitter.run(self._ending)
+            if parent and account:
+                emitter.run(self._ending, account.usage)
         if failure:
             raise failure
 
@@ -167,19 +181,8 @@ class SubagentScope:
         owner.mailbox.close()
 
 
-@attrs.define
-class _AsCompleted:
-    """Not a generator, so there is nothing to close if the loop over it ends early."""
-
-    _scope: SubagentScope
-    _pending: dict[Task, SubagentTask]
-
-    def __aiter__(self) -> "_AsCompleted":
-        return self
-
-    async def __anext__(self) -> SubagentTask:
-        self._scope._owner.check_open()
-        if not self._pending:
-            raise StopAsyncIteration
-        task = await self._scope._host.call(self._scope._first_to_end, self._pending)
-        return self._pending.pop(task)
+def _descendants(role: Role) -> list[Role]:
+    found = list(role.children.values())
+    for below in found:
+        found += [child for child in below.children.values() if child not in found]
+    return found

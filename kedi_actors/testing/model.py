@@ -18,6 +18,8 @@ from kedi_actors.port import ToolCall
 
 def call(tool_name: str, /, **arguments: Any) -> Response:
     """A step that calls a tool."""
+    if not isinstance(tool_name, str):
+        raise TypeError(f"call() takes the name of a tool, not {tool_name!r}.")
     return Response(calls=[ToolCall("", tool_name, pydantic_core.to_jsonable_python(arguments))])
 
 
@@ -44,12 +46,17 @@ class ScriptedModel(LocalModel):
         self.requests: list[Request] = []
         """Every request so far, in order of arrival."""
         self._steps = steps
+        for step in steps:
+            if not callable(step) and not isinstance(step, BaseException):
+                _merge(step)
         self._played: collections.Counter[str] = collections.Counter()
         self._lock = threading.Lock()
         self._waiters: list[Callable[[], None]] = []
 
     async def received(self, count: int) -> Request:
         """Wait until there have been `count` requests, and return that one."""
+        if count < 1:
+            raise ValueError(f"Requests are counted from 1, so there is no request {count}.")
         while True:
             arrival = Signal()
             with self._lock:
@@ -74,7 +81,7 @@ class ScriptedModel(LocalModel):
                 step = play(request)
         if isinstance(step, BaseException):
             raise step
-        return _merge(step if isinstance(step, list) else [step])
+        return _merge(step)
 
     def _next_step(self, conversation_id: str) -> object:
         position = self._played[conversation_id]
@@ -86,8 +93,9 @@ class ScriptedModel(LocalModel):
         raise IndexError(f"The script has no step for request {position + 1}. Add one.")
 
 
-def _merge(step: list[object]) -> Response:
-    parts = [Response(text=part) if isinstance(part, str) else part for part in step]
+def _merge(step: object) -> Response:
+    listed = step if isinstance(step, list) else [step]
+    parts = [Response(text=part) if isinstance(part, str) else part for part in listed]
     responses = [part for part in parts if isinstance(part, Response)]
     if len(responses) < len(parts):
         raise TypeError(f"{step!r} is not a step. Use text, call(), result() or a list of them.")
