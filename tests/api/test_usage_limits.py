@@ -1,0 +1,124 @@
+import attrs
+import pytest
+
+from kedi_actors import BudgetExceeded, Profile, ProfileError, RunBudget, SubagentUsageLimits
+from kedi_actors.testing import call, tokens
+from tests.api.cast import agent, delegate, ping, scripted, team
+
+
+def restless(calls=1, spent=(), **options):
+    return agent("worker", lambda request: [call("ping")] * calls + [tokens(*spent)], **options)
+
+
+async def run_as_child(worker, **options):
+    async with team(worker, **options)[0].subagents("lead") as agents:
+        return await (await agents.start("worker", "Go.")).wait()
+
+
+@pytest.mark.parametrize(
+    ("calls", "limit", "requests"), [(1, "request_limit=8", 8), (4, "tool_calls_limit=16", 5)]
+)
+async def test_a_child_has_eight_requests_and_sixteen_tool_calls(calls, limit, requests):
+    worker = restless(calls, tools=[ping])
+    with pytest.raises(BudgetExceeded, match=f"{limit}.*subagent_usage_limits"):
+        await run_as_child(worker)
+    assert len(worker.model.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("calls", "limit", "requests"), [(1, "request_limit=50", 50), (10, "tool_calls_limit=100", 11)]
+)
+async def test_a_root_has_the_hard_caps_and_is_not_told_to_raise_them(calls, limit, requests):
+    worker = restless(calls, tools=[ping])
+    with pytest.raises(BudgetExceeded, match=f"{limit}.*That is the hard cap"):
+        await scripted(worker).run("worker", "Go.")
+    assert len(worker.model.requests) == requests
+
+
+async def test_a_profiles_limits_replace_the_runtimes():
+    worker = restless(tools=[ping], limits=SubagentUsageLimits(request_limit=3))
+    with pytest.raises(BudgetExceeded, match="request_limit=3"):
+        await run_as_child(worker, subagent_usage_limits=SubagentUsageLimits(request_limit=1))
+
+
+async def test_a_batch_that_does_not_fit_starts_no_call():
+    ran = []
+
+    async def ping():
+        ran.append(True)
+
+    worker = restless(17, tools=[ping])
+    with pytest.raises(BudgetExceeded):
+        await run_as_child(worker, lead={"approval": "allow"})
+    assert ran == []
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "requests"),
+    [("input_tokens_limit", 20, 2), ("output_tokens_limit", 12, 3), ("total_tokens_limit", 14, 1)],
+)
+async def test_tokens_are_checked_before_a_request_and_after_a_response(name, limit, requests):
+    worker = restless(spent=(10, 5), tools=[ping])
+    with pytest.raises(BudgetExceeded, match=f"{name}={limit}"):
+        await run_as_child(worker, subagent_usage_limits=SubagentUsageLimits(**{name: limit}))
+    assert len(worker.model.requests) == requests
+
+
+async def test_a_final_answer_may_use_its_tokens_up_but_not_go_over():
+    limits = SubagentUsageLimits(total_tokens_limit=10)
+    assert await run_as_child(agent("worker", ["Hi.", tokens(5, 5)], limits=limits))
+    with pytest.raises(BudgetExceeded):
+        await run_as_child(agent("worker", ["Hi.", tokens(5, 6)], limits=limits))
+
+
+async def test_tokens_have_no_limit_unless_one_is_set():
+    done = await run_as_child(agent("worker", ["Hi.", tokens(5_000_000)]))
+    assert done.usage.input_tokens == 5_000_000
+
+
+def test_a_value_above_a_hard_cap_is_clamped_with_a_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="above the hard cap") as caught:
+        limits = SubagentUsageLimits(51, 101, *[2_000_000] * 3)
+        profile = Profile("a", max_agents=101)
+    assert attrs.astuple(limits) == (50, 100, *[1_000_000] * 3)
+    assert profile.max_agents == 100
+    assert [warning.filename for warning in caught] == [__file__] * 6
+
+
+@pytest.mark.parametrize("kind", [SubagentUsageLimits, RunBudget])
+@pytest.mark.parametrize("value", [0, -1, 1.5, "8", True])
+def test_a_limit_must_be_a_positive_whole_number(kind, value):
+    with pytest.raises(ProfileError, match="request_limit must be a whole number of at least 1"):
+        kind(request_limit=value)
+
+
+async def test_usage_covers_a_run_and_its_descendants():
+    worker = agent("worker", call("ping"), ["Hi.", tokens(10, 1)], tools=[ping])
+    runtime, _ = team(worker, steps=[[delegate("worker")] * 2, ["Done.", tokens(100, 5)]])
+    assert attrs.astuple((await runtime.run("lead", "Go.")).usage) == (6, 4, 120, 7)
+
+
+@pytest.mark.parametrize(
+    ("budget", "completed"),
+    [(RunBudget(request_limit=10), 5), (RunBudget(tool_calls_limit=3), 3)],
+)
+async def test_children_side_by_side_cannot_overshoot_a_run_budget(budget, completed):
+    runtime, _ = team(agent("worker", call("ping"), "Hi.", tools=[ping]), run_budget=budget)
+    for _ in range(2):  # Each invocation has all of it.
+        async with runtime.subagents("lead", fail_closed=False) as agents:
+            jobs = [await agents.start("worker", "Go.") for _ in range(5)]
+            statuses = [job.status async for job in agents.as_completed(jobs)]
+            assert statuses.count("completed") == completed
+            with pytest.raises(BudgetExceeded, match=r"RunBudget.*run_budget"):
+                await (await agents.start("worker", "Go.")).wait()
+
+
+async def test_a_run_budget_counts_the_tokens_of_the_root_and_its_children():
+    runtime, lead = team(
+        agent("worker", ["Hi.", tokens(60)]),
+        steps=[[delegate("worker"), tokens(40)], "Done."],
+        run_budget=RunBudget(total_tokens_limit=100),
+    )
+    with pytest.raises(BudgetExceeded, match=r"RunBudget\(total_tokens_limit=100\)"):
+        await runtime.run("lead", "Go.")
+    assert len(lead.requests) == 1
