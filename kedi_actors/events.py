@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 import attrs
 
 from kedi_actors.text import head
+from kedi_actors.usage import Usage
 
 SEGMENT_BYTES = 32 * 1024
 
@@ -35,6 +36,8 @@ class AgentRunStateEvent(AgentEvent):
     """A run started or ended. Each run has one of each, however often it is redirected."""
 
     state: RunState
+    usage: Usage | None = None
+    """On the terminal event, what the run and its descendants used."""
 
 
 @attrs.frozen(kw_only=True)
@@ -66,6 +69,9 @@ class AgentToolEvent(AgentEvent):
 
 
 class Listener(Protocol):
+    tools: bool
+    """Whether it wants tool events."""
+
     def offer(self, events: Sequence[AgentEvent]) -> None:
         """Take one event, or all segments of one message. Never blocks or raises."""
 
@@ -94,20 +100,22 @@ class Emitter:
     _sequence: int = 0
     _listeners: tuple[Listener, ...] = attrs.Factory(listeners.get)
 
-    def run(self, state: RunState) -> None:
+    def run(self, state: RunState, usage: Usage | None = None) -> None:
         if self._listeners:
-            self._offer([AgentRunStateEvent(state=state, **self._header())])
+            self._offer([AgentRunStateEvent(state=state, usage=usage, **self._header())])
 
     def input(self, message_id: str, state: InputState) -> None:
         if self._listeners:
             self._offer([AgentInputEvent(message_id=message_id, state=state, **self._header())])
 
     def tool(self, call_id: str, tool_name: str, state: ToolState, revision: int) -> None:
-        if self._listeners:
+        if self._listeners and any(listener.tools for listener in self._listeners):
             header = self._header()
             header["revision"] = revision
             event = AgentToolEvent(call_id=call_id, tool_name=tool_name, state=state, **header)
-            self._offer([event])
+            for listener in self._listeners:
+                if listener.tools:
+                    listener.offer([event])
 
     def message(self, phase: Phase, content: str) -> None:
         if not self._listeners or not content.strip():

@@ -13,7 +13,7 @@ import trio
 from kedi_actors.actors.backlog import Backlog
 from kedi_actors.bridge.crossing import Signal
 from kedi_actors.bridge.feeds import Feed
-from kedi_actors.events import AgentEvent, AgentToolEvent
+from kedi_actors.events import AgentEvent
 
 FAILURES_IN_A_ROW = 3
 DRAIN_SECONDS = 2
@@ -23,7 +23,7 @@ logger = logging.getLogger("kedi_actors")
 
 class Observer:
     def __init__(self, sink: Feed | Callable[[AgentEvent], object], tools: bool) -> None:
-        self._sink, self._tools = sink, tools
+        self._sink, self.tools = sink, tools
         self._lock = threading.Lock()
         self._backlog = Backlog()
         self._idle: Signal | None = None
@@ -36,8 +36,6 @@ class Observer:
     # From any thread.
 
     def offer(self, events: Sequence[AgentEvent]) -> None:
-        if not self._tools and isinstance(events[0], AgentToolEvent):
-            return
         with self._lock:
             if self._closed:
                 return

@@ -20,10 +20,11 @@ from kedi_actors.actors.role import Role, Terms
 from kedi_actors.actors.teardown import Teardown
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
-from kedi_actors.policy.budgets import Account, Usage
+from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.port import Driver
 from kedi_actors.schemas import Checked, Output
+from kedi_actors.usage import Usage
 
 if TYPE_CHECKING:
     from kedi_actors.actors.owner import Owner
@@ -259,23 +260,19 @@ class Task:
     def _publish(self, ending: Checked | KediError) -> None:
         self.mailbox.close()
         self.conversation.live_run_id = None
+        usage = self.account.usage
         if isinstance(ending, KediError):
             self.outcome = ending
-            self.emitter.run("cancelled" if isinstance(ending, SubagentCancelled) else "failed")
+            self.emitter.run("cancelled" if self.status == "cancelled" else "failed", usage)
         else:
             summary, result = ending.task_summary, ending.final_result
             self.outcome = SubagentResult(
-                self.run_id,
-                self.role.profile.name,
-                summary,
-                result,
-                ending.output,
-                self.account.usage,
+                self.run_id, self.role.profile.name, summary, result, ending.output, usage
             )
             self.conversation.record(self.run_id, self._prompt, summary, result, self.resume_state)
             if self.output is None:
                 self.emitter.message("final", summary)
-            self.emitter.run("completed")
+            self.emitter.run("completed", usage)
         self._deadline, self.ended_as = math.inf, next(_endings)
         self.resume_state, self._prompt = None, ""
         del self.role.commons.live[self]

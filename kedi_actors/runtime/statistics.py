@@ -5,7 +5,7 @@ import attrs
 from kedi_actors.actors.lifecycle import State, Status
 from kedi_actors.actors.role import Commons
 from kedi_actors.actors.task import Task
-from kedi_actors.policy.budgets import Usage
+from kedi_actors.usage import Usage
 
 
 @attrs.frozen

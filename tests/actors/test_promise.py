@@ -46,6 +46,8 @@ class Run:
 
 
 class World:
+    tools = False
+
     def __init__(self, random):
         self.random, self.numbers = random, itertools.count()
         self.runs, self.running, self.sent, self.broken = {}, {}, [], []
@@ -57,7 +59,7 @@ class World:
 
     def offer(self, batch):
         event = batch[0]
-        if getattr(event, "state", None) == "started" and not hasattr(event, "call_id"):
+        if getattr(event, "state", None) == "started":
             parent = self.runs.get(event.parent_run_id)
             above = (*parent.born, (event.parent_run_id, parent.revision)) if parent else ()
             self.runs[event.run_id] = Run(above)
@@ -82,7 +84,7 @@ class World:
         finally:
             del self.running[name]
 
-    def tools(self):
+    def host_tools(self):
         @tool(risk="read_only")
         async def work(name: str, seconds: float, cleanup: float):
             with self.working(name):
@@ -153,7 +155,7 @@ class World:
         async def stop():
             await trio.sleep(self.random.choice([0, 1, 1, 9]))
 
-        shared = {"model": Checked(self.respond), "tools": self.tools()}
+        shared = {"model": Checked(self.respond), "tools": self.host_tools()}
         return scripted(
             Profile("owner", subagents=["top", "middle", "harness"]),
             Profile("top", subagents=["middle", "harness"], timeout=20, **shared),
