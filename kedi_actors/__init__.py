@@ -25,6 +25,7 @@ from kedi_actors.events import (
     AgentRunStateEvent,
     AgentToolEvent,
 )
+from kedi_actors.lang.program import Program, compile_program
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
 from kedi_actors.runtime.handle import SubagentTask
@@ -49,6 +50,7 @@ __all__ = [
     "KediRuntime",
     "Profile",
     "ProfileError",
+    "Program",
     "ProgramError",
     "Receipt",
     "RunBudget",
@@ -62,6 +64,7 @@ __all__ = [
     "SubagentTimeout",
     "SubagentUsageLimits",
     "UnobservedWork",
+    "compile_program",
     "current_run",
     "observe_agent_events",
     "tool",

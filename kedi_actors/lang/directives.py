@@ -1,0 +1,90 @@
+"""The directives of a profile. To add one, write its reader and give it a row in `SETTINGS`."""
+
+from collections.abc import Callable
+
+import attrs
+
+from kedi_actors.lang.blocks import Block, word
+from kedi_actors.lang.span import Span
+from kedi_actors.lang.templates import read_plain
+
+
+@attrs.frozen
+class Directive:
+    """`> keyword [target]: value`, and the lines under it."""
+
+    keyword: str
+    target: Span | None
+    value: Span
+    block: Block
+
+
+@attrs.frozen
+class Setting:
+    field: str
+    """The argument of `Profile` that it gives. Whether the value is valid is for that to say."""
+    read: Callable[[Directive], object]
+    repeats: bool = False
+    """If so, the argument is the list of all values."""
+
+
+@attrs.frozen
+class Entry:
+    """One setting, as a file gives it."""
+
+    directive: Directive
+    setting: Setting
+    value: object
+
+    @property
+    def at(self) -> Span:
+        return self.directive.value
+
+
+def _word(directive: Directive) -> str:
+    found = word(directive.value, f"> {directive.keyword}: name")
+    directive.block.check_no_body()
+    return found.text
+
+
+def _number(directive: Directive) -> int:
+    digits = word(directive.value, f"> {directive.keyword}: 3").text
+    directive.block.check_no_body()
+    if not digits.isdecimal() or len(digits) > 18:
+        raise directive.value.error(
+            f"{directive.keyword} must be a whole number.", f"Write: > {directive.keyword}: 3"
+        )
+    return int(digits)
+
+
+def _text(directive: Directive) -> str:
+    if text := read_plain(directive.value, directive.block.body):
+        return text
+    raise directive.value.error("The text is missing.", "Write it here, or indented below.")
+
+
+SETTINGS = {
+    "adapter": Setting("adapter", _word),
+    "agent": Setting("adapter", _word),
+    "instructions": Setting("instructions", _text),
+    "max_agents": Setting("max_agents", _number),
+    "model": Setting("model", _word),
+    "subagent": Setting("subagents", _word, repeats=True),
+    "system": Setting("instructions", _text),
+    "use": Setting("tools", _word, repeats=True),
+    "workflow": Setting("workflow", _word),
+}
+
+
+def add_entry(entries: list[Entry], directive: Directive) -> None:
+    setting = SETTINGS[directive.keyword]
+    value = setting.read(directive)
+    for earlier in entries:
+        if earlier.setting.field == setting.field and (
+            not setting.repeats or earlier.value == value
+        ):
+            raise directive.block.span.error(
+                f"This repeats '> {earlier.directive.keyword}:' on line {earlier.at.number}.",
+                "Keep one of the two.",
+            )
+    entries.append(Entry(directive, setting, value))

@@ -1,0 +1,73 @@
+"""Takes the steps of a checked program, one after another."""
+
+from collections.abc import Callable
+
+import attrs
+
+from kedi_actors.actors.mailbox import MAX_MESSAGE_BYTES
+from kedi_actors.errors import CapabilityError, ProfileError, SubagentError
+from kedi_actors.lang.invocation import Invocation
+from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start, Step
+from kedi_actors.lang.values import Values
+from kedi_actors.runtime.handle import SubagentTask
+
+_REMEDIES = {
+    "task_finished": "The task had already ended. Send earlier, or start another task.",
+    "not_authorized": "The run that this program is part of has been stopped.",
+    "unsupported": "The task's adapter takes no live input. Use another adapter.",
+    "busy": "An earlier interrupt is still stopping the task. Merge the two, or use '> send'.",
+    "queue_full": "The task has too much unread input. Send less.",
+    "input_too_large": f"A message may be up to {MAX_MESSAGE_BYTES:,} bytes. Shorten it.",
+}
+
+
+@attrs.define
+class Interpreter:
+    _invocation: Invocation
+    _values: Values
+    _show: Callable[[str], object]
+    _jobs: dict[str, SubagentTask] = attrs.Factory(dict)
+
+    async def run(self, steps: list[Step]) -> object:
+        value = None
+        for step in steps:
+            try:
+                value = await self._take(step)
+            except (ProfileError, CapabilityError) as error:
+                raise step.at.refusal(error) from error
+            except SubagentError as error:
+                error.add_note(f"The program was at {step.at.place}.")
+                raise
+        return value
+
+    async def _take(self, step: Step) -> object:
+        invocation, values = self._invocation, self._values
+        match step:
+            case Assign(name=name, text=text):
+                values.variables[name.text] = values.value(text)
+            case Ask(name=target, text=text, output=output):
+                result = await invocation.ask(values.text(text), output)
+                if target:
+                    values.variables[target.text] = result.output
+                elif output:
+                    values.variables.update(vars(result.output))
+            case Start(task=task, profile=profile, text=text, output=output):
+                job = await invocation.start(profile.text, values.text(text), output)
+                self._jobs[task.text] = job
+            case Send(task=task, text=text, interrupt=interrupt):
+                receipt = await self._jobs[task.text].send(values.text(text), interrupt=interrupt)
+                if receipt.reason:
+                    raise step.at.error(
+                        f"The {'interrupt' if interrupt else 'message'} to {task.text!r} was "
+                        f"rejected: {receipt.reason}.",
+                        _REMEDIES[receipt.reason],
+                    )
+            case Await(name=target, task=task):
+                result = await invocation.wait(self._jobs[task.text])
+                if target:
+                    values.variables[target.text] = result
+            case Show(text=text):
+                self._show(values.text(text))
+            case Return(text=text):
+                return values.value(text)
+        return None

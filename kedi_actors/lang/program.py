@@ -1,0 +1,116 @@
+"""A program: a runtime made from .kedi text, which can also run that text's steps."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kedi_actors.errors import ProgramError
+from kedi_actors.lang.checker import check
+from kedi_actors.lang.interpreter import Interpreter
+from kedi_actors.lang.invocation import Invocation
+from kedi_actors.lang.names import normal
+from kedi_actors.lang.parser import Script, parse
+from kedi_actors.lang.roster import Roster
+from kedi_actors.lang.source import read_file
+from kedi_actors.lang.steps import Ask, Start
+from kedi_actors.lang.terminal import harmless
+from kedi_actors.lang.values import Values, from_host
+from kedi_actors.policy.graph import suggest
+from kedi_actors.runtime.runtime import KediRuntime
+
+
+class Program(KediRuntime):
+    """A runtime for the profiles of a .kedi file. Make one with `compile_program`."""
+
+    def __init__(
+        self,
+        script: Script,
+        runtime_globals: Mapping[str, object] | None,
+        override: object,
+        show: Callable[[str], object] | None,
+        runtime_options: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(runtime_globals, Mapping | None):
+            raise ProgramError("runtime_globals must be a dict. Write {'name': tool, ...}.")
+        host = runtime_globals or {}
+        self._roster = roster = Roster(script, host, override)
+        with roster.locating():
+            super().__init__(roster.profiles.values(), **runtime_options)
+        self._steps, self._show = script.steps, show or _print
+        self._reads = check(script, roster, host)
+        self._globals = {
+            name: from_host(host[name], name, at)
+            for name, at in self._reads.items()
+            if name in host
+        }
+        self._profiles, self._used = roster.declared, roster.used
+        self._inputs = tuple(name for name in self._reads if name not in host)
+
+    async def run_program(self, /, **variables: object) -> Any:
+        """Take the file's steps, and return the value of its `= value`, or None.
+
+        `variables` are the names that the file reads and never sets. Each call is one invocation,
+        with its own variables, `max_agents` and `run_budget`, and no task outlives it.
+        """
+        values = Values(self._bind(variables))
+        async with self.subagents(self._roster.lead) as scope:
+            invocation = Invocation(scope, self._roles)
+            for profile in self._needed():
+                with self._roster.locating(profile):
+                    await invocation.connect(profile)
+            return await Interpreter(invocation, values, self._show).run(self._steps)
+
+    def _bind(self, variables: Mapping[str, object]) -> dict[str, object]:
+        given = {normal(name): value for name, value in variables.items()}
+        for name in given:
+            if name not in self._reads:
+                problem = f"The program has no input named {name!r}. {suggest(name, self._inputs)}"
+                raise ProgramError(harmless(problem))
+        for name in self._inputs:
+            if name not in given:
+                raise self._reads[name].error(
+                    f"{name!r} has no value.",
+                    f"Pass it in, with --var {name}=... or run_program({name}=...), or set it "
+                    f"above with '[{name}] = ...'. For a plain angle bracket, write \\<.",
+                )
+        return self._globals | {n: from_host(v, n, self._reads[n]) for n, v in given.items()}
+
+    def _needed(self) -> list[str]:
+        """The profiles whose models the steps can reach. One that only owns tasks needs none."""
+        names = [step.profile.text for step in self._steps if isinstance(step, Start)]
+        if self._roster.lead and any(isinstance(step, Ask) for step in self._steps):
+            names.insert(0, self._roster.lead)
+        return self._roster.below(names)
+
+
+def compile_program(
+    source: str, *, runtime_globals: Mapping[str, object] | None = None, **runtime_options: Any
+) -> Program:
+    """Check the text of a .kedi file, and return it ready to run. Nothing is started.
+
+    `runtime_globals` holds the tools that the file may `> use:` and values that it may read. The
+    other options are those of `KediRuntime`. A mistake in the text raises `ProgramError`.
+    """
+    if not isinstance(source, str):
+        raise ProgramError(
+            f"compile_program takes the program's text, not a {type(source).__name__}. "
+            "For a file, pass path.read_text(encoding='utf-8')."
+        )
+    return Program(parse(source, "<program>"), runtime_globals, None, None, runtime_options)
+
+
+def load_program(
+    path: str | os.PathLike[str],
+    *,
+    model: object = None,
+    show: Callable[[str], object] | None = None,
+    runtime_globals: Mapping[str, object] | None = None,
+    **runtime_options: Any,
+) -> Program:
+    """Compile a file. `model` overrides every profile's, and `show` gets each text unescaped."""
+    script = parse(read_file(path), os.fspath(path))
+    return Program(script, runtime_globals, model, show, runtime_options)
+
+
+def _print(text: str) -> None:
+    print(harmless(text), flush=True)
