@@ -1,6 +1,7 @@
 """A program: a runtime made from .kedi text, which can also run that text's steps."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -113,4 +114,6 @@ def load_program(
 
 
 def _print(text: str) -> None:
-    print(harmless(text), flush=True)
+    # An answer that has been paid for isn't lost to a terminal that lacks one of its characters.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(harmless(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from kedi_actors.errors import ProgramError
-from kedi_actors.lang.span import TAB_WIDTH, Span
+from kedi_actors.lang.span import Span
 from kedi_actors.lang.terminal import harmless
 
 MAX_BYTES = 1024 * 1024
@@ -57,6 +57,10 @@ def read_lines(source: str, file: str) -> list[Line]:
             after_blank = False
         elif (docstring := _docstring(span, spans)) and lines:
             lines[-1].docstring = lines[-1].docstring or docstring
+    if not lines:
+        raise Span(file, 1, "", 0, 0).error(
+            "The program is empty.", "Write a '> profile: name:' or a '>> prompt' in it."
+        )
     return lines
 
 
@@ -70,7 +74,8 @@ def _spans(source: str, file: str) -> Iterator[Span]:
                 "Pass long material in as a variable, or give the profile a tool that reads it.",
             )
         if found := _UNREADABLE.search(line):
-            raise span.cut(found.start()).error("This isn't UTF-8 text.", "Save the file as UTF-8.")
+            problem = "This is a NUL, not text." if found[0] == "\0" else "This isn't UTF-8."
+            raise span.cut(found.start()).error(problem, "Save the file as UTF-8 plain text.")
         yield span.cut(0)
 
 
@@ -92,5 +97,5 @@ def _docstring(opening: Span, following: Iterator[Span]) -> Docstring | None:
     for span in following:
         if span.text == _FENCE:
             return Docstring(opening.indent, textwrap.dedent("\n".join(block)).strip())
-        block.append(span.line.rstrip().expandtabs(TAB_WIDTH))
+        block.append(" " * span.indent + span.text)
     raise opening.error("This ### block never ends.", "Close it with ### on a line of its own.")
