@@ -1,0 +1,129 @@
+"""The commands and their arguments. Each imports what it needs, so that `--help` needn't wait."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kedi_actors.cli import escapes, status
+from kedi_actors.errors import KediError
+
+app = typer.Typer(
+    help="Run .kedi programs: LLM subagents that you can steer, redirect and cancel.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(help="A .kedi program.", show_default=False)]
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    logging.captureWarnings(True)
+    app(prog_name="kedi-actors")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"kedi-actors {version('kedi-actors')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    file: File,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="Use this model for every profile. 'offline' needs no key."),
+    ] = None,
+    var: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Give the program a text variable. Repeatable."),
+    ] = None,
+    json: Annotated[
+        bool, typer.Option("--json", help="Write events and results to stdout as JSON Lines.")
+    ] = False,
+) -> None:
+    """Run a program, with results on stdout and progress on stderr."""
+    from kedi_actors.cli import views
+    from kedi_actors.cli.execution import Execution
+
+    variables = _variables(var or [])
+    with _reported():
+        raise typer.Exit(Execution(views.choose(json)).run(file, model, variables))
+
+
+@app.command()
+def check(file: File) -> None:
+    """Validate a program and draw its profiles. No model is called."""
+    from kedi_actors.cli import graph, views
+    from kedi_actors.lang.program import load_program
+
+    with _reported():
+        program = load_program(file)
+        views.print_drawing(graph.draw(program))
+
+
+@app.command()
+def adapters() -> None:
+    """Show what each installed adapter can do."""
+    from kedi_actors.cli import capabilities, views
+
+    with _reported():
+        declared, problems = capabilities.declarations()
+        views.print_drawing(capabilities.draw(declared))
+        for problem in problems:
+            print(escapes.labelled("warning", problem), file=sys.stderr)
+
+
+def _variables(pairs: list[str]) -> dict[str, str]:
+    variables = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or not name.isidentifier():
+            raise typer.BadParameter(f"write NAME=VALUE, not {pair!r}.", param_hint="--var")
+        if name in variables:
+            raise typer.BadParameter(f"{name!r} is given twice. Drop one.", param_hint="--var")
+        variables[name] = value
+    return variables
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Turn bad input and failed writes into a message and an exit status."""
+    try:
+        yield
+    except KediError as error:
+        print(escapes.labelled("error", str(error)), file=sys.stderr)
+        raise typer.Exit(status.BAD_INPUT) from None
+    except OSError as error:
+        closed = isinstance(error, BrokenPipeError)
+        if not closed:
+            with suppress(OSError):
+                print(escapes.labelled("error", f"Can't write output: {error}"), file=sys.stderr)
+        for stream in (sys.stdout, sys.stderr):  # Or Python's last flush fails in the same way.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise typer.Exit(status.CLOSED_PIPE if closed else status.FAILED) from None

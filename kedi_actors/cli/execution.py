@@ -1,0 +1,125 @@
+"""`kedi-actors run`: one program, from loading it to its exit status."""
+
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+import trio
+
+from kedi_actors.cli import status
+from kedi_actors.cli.printer import Printer, WarningHandler
+from kedi_actors.cli.views import View
+from kedi_actors.errors import KediError
+from kedi_actors.events import AgentEvent, listeners
+from kedi_actors.lang.program import Program, load_program
+
+DRAIN_SECONDS = 2
+
+
+class Execution:
+    """A signal or a failed write cancels the program, and the exit waits for its teardown.
+
+    It is its own `Listener`: through an observer, events would trail the text shown after them,
+    and a burst of commentary would be dropped. Budgets bound what can queue up for the printer.
+    """
+
+    tools = True
+
+    def __init__(self, view: View) -> None:
+        self._view, self._printer = view, Printer()
+        self._working, self._printing = trio.CancelScope(), trio.CancelScope()
+        self._worked = trio.Event()
+        self._any_task_started = False
+        self._status = status.OK
+        self._signal: signal.Signals | None = None
+        self._crash: Exception | None = None
+
+    def run(self, path: Path, model: str | None, variables: Mapping[str, str]) -> int:
+        """Return the exit status. An `OSError` means that output couldn't be written."""
+        handler = WarningHandler(lambda message: self._printer.post(self._view.warning, message))
+        logging.root.addHandler(handler)
+        try:
+            program = load_program(path, model=model, show=self._show)
+        except KediError as error:
+            self._view.error(str(error), status.BAD_INPUT)
+            return status.BAD_INPUT
+        else:
+            trio.run(self._supervise, program, variables)
+        finally:
+            logging.root.removeHandler(handler)
+        if self._printing.cancelled_caught:
+            os._exit(self._status)  # The printer is stuck in a write, and a flush would be too.
+        if self._crash:
+            raise self._crash
+        return self._status
+
+    def _show(self, text: str) -> None:
+        self._printer.post(self._view.show, text)
+
+    def offer(self, events: Sequence[AgentEvent]) -> None:
+        for event in events:
+            self._any_task_started |= event.adapter != "host"
+            self._printer.post(self._view.event, event)
+
+    async def _supervise(self, program: Program, variables: Mapping[str, str]) -> None:
+        with trio.open_signal_receiver(*_stop_signals()) as signals:
+            async with trio.open_nursery() as listening:
+                listening.start_soon(self._listen, signals)
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._print, program)
+                    nursery.start_soon(self._work, program, variables)
+                listening.cancel_scope.cancel()
+
+    async def _listen(self, signals: AsyncIterator[int]) -> None:
+        # Later signals go unread: the teardown is bounded, and cutting it short would leak work.
+        self._signal = signal.Signals(await anext(signals))
+        self._status = status.SIGNALLED + self._signal
+        self._working.cancel()
+        await self._worked.wait()
+        self._printing.relative_deadline = DRAIN_SECONDS
+
+    async def _print(self, program: Program) -> None:
+        def serve() -> None:
+            try:
+                self._printer.serve(lambda: self._view.tick(program.statistics))
+            finally:
+                self._view.pause()
+
+        with self._printing:
+            try:
+                # Abandoned only after a signal, if nothing reads the output.
+                await trio.to_thread.run_sync(serve, abandon_on_cancel=True)
+            except Exception as error:
+                self._crash = None if self._signal else error
+                self._working.cancel()
+
+    async def _work(self, program: Program, variables: Mapping[str, str]) -> None:
+        value: object = None
+        failure: Exception | None = None
+        listeners.set((*listeners.get(), self))
+        with self._working:
+            try:
+                value = await program.run_program(**variables)
+            except Exception as error:
+                failure = error
+        self._printer.post(self._view.finish)
+        if self._signal:
+            self._printer.post(self._view.error, f"Stopped by {self._signal.name}.", self._status)
+        elif isinstance(failure, KediError):
+            self._status = status.FAILED if self._any_task_started else status.BAD_INPUT
+            message = "\n".join([str(failure), *getattr(failure, "__notes__", ())])
+            self._printer.post(self._view.error, message, self._status)
+        elif failure:
+            self._crash = failure
+        else:
+            self._printer.post(self._view.result, value)
+        self._printer.close()
+        self._worked.set()
+
+
+def _stop_signals() -> list[signal.Signals]:
+    hangup = getattr(signal, "SIGHUP", None)  # Windows has none, and nohup has it ignored.
+    heard = [hangup] if hangup and signal.getsignal(hangup) is not signal.SIG_IGN else []
+    return [signal.SIGINT, signal.SIGTERM, *heard]

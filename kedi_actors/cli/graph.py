@@ -1,0 +1,45 @@
+"""The profile graph that `check` draws."""
+
+from rich.console import Group
+from rich.text import Text
+from rich.tree import Tree
+
+from kedi_actors.cli import escapes
+from kedi_actors.lang.program import Program
+from kedi_actors.policy.profile import Profile
+
+
+def draw(program: Program) -> Group:
+    """A tree for each profile that is nobody's subagent. A shared profile is spelled out once."""
+    profiles = {profile.name: profile for profile in program._profiles}
+    children = {name for profile in profiles.values() for name in profile.subagents}
+    top = Tree("", hide_root=True)
+    pending = [(top, name) for name in reversed(profiles) if name not in children]
+    drawn = set()
+    while pending:
+        parent, name = pending.pop()
+        if name in drawn:
+            parent.add(Text.assemble((name, "bold"), ("  (see above)", "dim")))
+            continue
+        drawn.add(name)
+        node = parent.add(_label(profiles[name], program))
+        pending += [(node, child) for child in reversed(profiles[name].subagents)]
+    inputs = escapes.line(", ".join(program._inputs))
+    verdict = f"The program is valid. It needs --var for: {inputs}" if inputs else ""
+    return Group(*top.children, Text(verdict or "The program is valid."))
+
+
+def _label(profile: Profile, program: Program) -> Text:
+    facts = [
+        program._roles[profile.name].backend.name,
+        profile.model or "no model",
+        profile.max_agents is not None and f"max_agents {profile.max_agents}",
+    ]
+    label = Text.assemble(
+        (profile.name, "bold"),
+        (" (used)" if profile.name == program._used else "", "green"),
+        ("  " + escapes.line(", ".join(str(fact) for fact in facts if fact)), "dim"),
+    )
+    if profile.description:
+        label.append(f'\n"{escapes.line(profile.description)}"', "italic")
+    return label

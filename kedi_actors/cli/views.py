@@ -1,0 +1,159 @@
+"""The three ways to present a run. Results go to stdout, and progress and problems to stderr."""
+
+import json
+import sys
+from collections.abc import Callable
+
+import attrs
+from rich.console import Console, RenderableType
+from rich.live import Live
+
+from kedi_actors.cli import escapes, tree
+from kedi_actors.cli.board import Board
+from kedi_actors.events import (
+    AgentEvent,
+    AgentInputEvent,
+    AgentMessageEvent,
+    AgentRunStateEvent,
+    AgentToolEvent,
+)
+from kedi_actors.lang.terminal import harmless
+from kedi_actors.lang.values import as_text
+from kedi_actors.runtime.statistics import RuntimeStatistics
+
+EVENT_TYPES = {
+    AgentRunStateEvent: "run",
+    AgentMessageEvent: "message",
+    AgentInputEvent: "input",
+    AgentToolEvent: "tool",
+}
+
+
+class View:
+    """Only ever called from one thread at a time."""
+
+    def event(self, event: AgentEvent) -> None:
+        raise NotImplementedError
+
+    def tick(self, statistics: Callable[[], RuntimeStatistics]) -> None:
+        """Called a few times a second."""
+
+    def pause(self) -> None:
+        """Leave the terminal free for other output, or for a prompt, until the next tick."""
+
+    def finish(self) -> None:
+        """No event or tick follows."""
+
+    def show(self, text: str) -> None:
+        self.pause()
+        print(harmless(text), flush=True)
+
+    def result(self, value: object) -> None:
+        if value is not None:
+            self.show(as_text(value))
+
+    def warning(self, message: str) -> None:
+        self.pause()
+        print(escapes.labelled("warning", message), file=sys.stderr, flush=True)
+
+    def error(self, message: str, status: int) -> None:
+        print(escapes.labelled("error", message), file=sys.stderr, flush=True)
+
+
+class TreeView(View):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._board = Board()
+        self._live: Live | None = None
+
+    def event(self, event: AgentEvent) -> None:
+        self._board.record(event)
+
+    def tick(self, statistics: Callable[[], RuntimeStatistics]) -> None:
+        self._board.update(statistics().tasks)
+        if not self._board.runs:
+            return
+        # A new one after each pause, as one that is restarted erases what was printed meanwhile.
+        self._live = self._live or Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start()
+        self._live.update(tree.draw(self._board.runs.values(), self._console.options), refresh=True)
+
+    def pause(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.stop()
+
+    def finish(self) -> None:
+        self.pause()
+        if self._board.runs:
+            self._console.print(tree.draw(self._board.runs.values(), self._console.options))
+
+
+class LinesView(View):
+    def __init__(self) -> None:
+        self._revisions: dict[str, int] = {}
+
+    def event(self, event: AgentEvent) -> None:
+        if event.revision > self._revisions.get(event.run_id, 0):
+            self._revisions[event.run_id] = event.revision
+            self._say(event, f"redirected, revision {event.revision}")
+        match event:
+            case AgentRunStateEvent(state="started", parent_run_id=str(parent)):
+                self._say(event, f"started by {parent}")
+            case AgentRunStateEvent(usage=used) if used:
+                counts = " ".join(f"{name}={n}" for name, n in attrs.asdict(used).items())
+                self._say(event, f"{event.state} {counts}")
+            case AgentRunStateEvent():
+                self._say(event, event.state)
+            case AgentMessageEvent():
+                self._say(event, f"{event.phase}: {event.content}")
+            case AgentInputEvent():
+                self._say(event, f"input {event.message_id} {event.state}")
+            case AgentToolEvent():
+                self._say(event, f"tool {event.tool_name} {event.state}")
+
+    def _say(self, event: AgentEvent, what: str) -> None:
+        print(escapes.line(f"{event.run_id} {event.subagent}: {what}"), file=sys.stderr, flush=True)
+
+
+class JsonView(View):
+    def event(self, event: AgentEvent) -> None:
+        self._write(EVENT_TYPES[type(event)], **attrs.asdict(event))
+
+    def show(self, text: str) -> None:
+        self._write("show", text=text)
+
+    def result(self, value: object) -> None:
+        # In a list, text is quoted like the rest. JSON has no NaN or infinity, so they are null.
+        [data] = json.loads(as_text([value]), parse_constant=lambda _: None)
+        self._write("result", value=data)
+
+    def error(self, message: str, status: int) -> None:
+        super().error(message, status)
+        self._write("error", message=message, exit_code=status)
+
+    def _write(self, kind: str, **fields: object) -> None:
+        # Printable ASCII only, so it's exact in any locale and inert in any terminal.
+        print(json.dumps({"type": kind, **fields}), flush=True)
+
+
+def choose(as_json_lines: bool) -> View:
+    if as_json_lines:
+        return JsonView()
+    console = Console(stderr=True)
+    # With FORCE_COLOR, Rich takes a log file for a terminal.
+    return TreeView(console) if sys.stderr.isatty() and console.is_interactive else LinesView()
+
+
+def print_drawing(drawing: RenderableType) -> None:
+    """Print to stdout. Rich only renders, as it would exit by itself on a closed pipe."""
+    console = Console()
+    with console.capture() as capture:
+        console.print(drawing)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)

@@ -1,0 +1,82 @@
+from importlib.metadata import EntryPoint, version
+
+from kedi_actors.port import Capabilities
+from kedi_actors.runtime import backends
+from kedi_actors.testing import ScriptedAdapter
+from tests.programs import run_program
+
+DIAMOND = """
+> profile: leaf:
+    ###
+    Reads [bold]logs\x1b[2J.
+    ###
+    > adapter: direct
+> profile: left:
+    > subagent: leaf
+> profile: top:
+    > model: openai:test
+    > max_agents: 4
+    > subagent: left
+    > subagent: leaf
+> profile: spare:
+    > model: offline
+> use: top
+> show: <topic>
+"""
+
+
+class DeafAdapter(ScriptedAdapter):
+    capabilities = Capabilities(supports_live_input=False)
+
+
+def test_check_draws_every_profile_once_and_needs_no_key(command, program):
+    done = command("check", program(DIAMOND))
+
+    assert done.exit_code == 0
+    assert done.stdout.splitlines() == [
+        "top (used)  pydantic, openai:test, max_agents 4",
+        "├── left  pydantic, no model",
+        "│   └── leaf  direct, no model",
+        r'│       "Reads [bold]logs\x1b[2J."',
+        "└── leaf  (see above)",
+        "spare  pydantic, offline",
+        "The program is valid. It needs --var for: topic",
+    ]
+
+
+def test_check_points_at_a_mistake(command, program):
+    done = command("check", program(DIAMOND.replace("subagent: left", "subagent: lift")))
+
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "program.kedi:12:17" in done.stderr and "Did you mean 'left'?" in done.stderr
+
+
+def test_adapters_shows_what_each_entry_point_declares(command, monkeypatch):
+    points = {
+        "direct": backends.installed()["direct"],
+        "deaf": EntryPoint("deaf", f"{__name__}:DeafAdapter", ""),
+        "broken": EntryPoint("broken", f"{__name__}:Absent", ""),
+    }
+    monkeypatch.setattr(backends, "installed", lambda: points)
+
+    done = command("adapters")
+
+    rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert rows[0] == "capability deaf direct"
+    assert [row for row in rows if " no" in row] == ["live input no yes"]
+    assert "'broken' can't be loaded" in done.stderr
+
+
+def test_version_and_help_load_neither_an_sdk_nor_rich():
+    done = run_program("""
+        import sys
+        from kedi_actors.cli.commands import app
+
+        app(["--version"], standalone_mode=False)
+        app(["--help"], standalone_mode=False)
+        print({"pydantic", "rich"} & set(sys.modules))
+    """)
+
+    first, *helped, loaded = done.stdout.splitlines()
+    assert (first, loaded) == (f"kedi-actors {version('kedi-actors')}", "set()")
+    assert {"run", "check", "adapters"} <= {line.split()[0] for line in helped if line}
