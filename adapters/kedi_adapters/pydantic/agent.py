@@ -5,7 +5,6 @@ that is inside the SDK when a run is cancelled can be lost.
 """
 
 import functools
-import itertools
 from typing import Any, Self
 
 import attrs
@@ -13,7 +12,7 @@ import pydantic_ai
 from pydantic_ai import Agent, AgentRun, CallToolsNode, ModelRequestNode, UsageLimits
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.exceptions import RunCancelled, UserError
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
@@ -107,19 +106,11 @@ class _Metered(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        history = self.run.all_messages()
-        self._check_tail(history)
+        if not self._exchange.is_carried_by(messages):
+            raise UserError(
+                "A history processor dropped input or a tool result before the model had seen it. "
+                "Have it keep the requests that follow the last response."
+            )
         parameters = self._exchange.asking_for_result(model_request_parameters)
-        return await self._exchange.send(
-            history, functools.partial(self.wrapped.request, messages, model_settings, parameters)
-        )
-
-    def _check_tail(self, history: list[ModelMessage]) -> None:
-        tail = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(history))
-        sent = [str(p.content) for m in tail for p in m.parts if isinstance(p, UserPromptPart)]
-        for item in self._exchange.inputs:
-            if not any(item.text in text for text in sent):
-                raise UserError(
-                    "A history processor dropped or changed input before the model had seen it. "
-                    "Have it keep the requests that follow the last response."
-                )
+        request = functools.partial(self.wrapped.request, messages, model_settings, parameters)
+        return await self._exchange.send(self.run.all_messages(), request)

@@ -16,8 +16,6 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestPart,
     ModelResponse,
-    TextPart,
-    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -25,7 +23,6 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RunUsage
 
-from kedi_actors.events import new_message_id
 from kedi_actors.port import (
     RESULT_RECEIVED,
     RESULT_TOOL,
@@ -38,15 +35,17 @@ from kedi_actors.port import (
 )
 from kedi_adapters import retries
 from kedi_adapters.pydantic.local import asking
+from kedi_adapters.pydantic.reading import commentary_and_answer, with_distinct_call_ids
 
 
 class Exchange:
     def __init__(self, port: Port, usage: RunUsage | None = None) -> None:
-        self._port, self._usage = port, usage
+        self._port = port
+        self._usage = RunUsage() if usage is None else usage
         self.history: list[ModelMessage] = list(port.state or ())
-        self.inputs: list[Input] = []
-        """Taken for the next request, and not yet delivered."""
-        self._call_ids: list[str] = []
+        # What the next request is the first to carry.
+        self._inputs: list[Input] = []
+        self._results: list[ToolResult] = []
 
     def tools(self) -> list[ToolDefinition]:
         return [
@@ -82,13 +81,24 @@ class Exchange:
             parts[:0] = last.parts
             self.history.pop()
         if not parts and self.history and isinstance(last := self.history[-1], ModelResponse):
-            ids = [call.tool_call_id for call in last.tool_calls if not self._is_result(call)]
+            # By name alone, because the result may be that of an earlier turn.
+            ids = [call.tool_call_id for call in last.tool_calls if call.tool_name != RESULT_TOOL]
             parts += self._returns(last, await self._port.results_of(ids))
         return ModelRequest([*parts, *await self.take_input()])
 
     async def take_input(self) -> list[UserPromptPart]:
-        self.inputs = await self._port.take_input()
-        return [UserPromptPart(item.text) for item in self.inputs]
+        self._inputs = await self._port.take_input()
+        return [UserPromptPart(item.text) for item in self._inputs]
+
+    def is_carried_by(self, messages: Sequence[ModelMessage]) -> bool:
+        """Whether `messages` end with all the input and results that the model has yet to see."""
+        tail = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(messages))
+        parts = [part for message in tail for part in message.parts]
+        texts = [str(part.content) for part in parts if isinstance(part, UserPromptPart)]
+        answered = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
+        return all(result.call_id in answered for result in self._results) and all(
+            any(item.text in text for text in texts) for item in self._inputs
+        )
 
     async def send(
         self, history: Sequence[ModelMessage], request: Callable[[], Awaitable[ModelResponse]]
@@ -99,11 +109,11 @@ class Exchange:
         for failures in itertools.count(1):
             await port.admit_request()
             port.save(tuple(history))
-            port.confirm_delivery([item.id for item in self.inputs], self._call_ids)
-            if self._usage is not None:
-                self._usage.requests += 1
+            port.confirm_delivery([i.id for i in self._inputs], [r.call_id for r in self._results])
+            self._usage.incr(RunUsage(requests=1, tool_calls=len(self._results)))
+            self._inputs, self._results = [], []
             try:
-                response = _with_distinct_call_ids(await request())
+                response = with_distinct_call_ids(await request())
             except ModelAPIError as error:
                 port.end_request()
                 pause = retries.pause(failures, error.retry_after) if _may_pass(error) else None
@@ -115,40 +125,27 @@ class Exchange:
         self.history = [*history, response]
         port.save(tuple(self.history))
         port.end_request(response.usage.input_tokens, response.usage.output_tokens)
-        if self._usage is not None:
-            self._usage.incr(response.usage)
+        self._usage.incr(response.usage)
         return response
 
     async def follow(self, response: ModelResponse) -> Answer | list[ModelRequestPart]:
         """Return the model's answer, or else run its tools and return their results."""
+        commentary, answer = commentary_and_answer(response)
+        for message in commentary:
+            self._port.say(message)
         calls = [
             ToolCall(call.tool_call_id, call.tool_name, call.args or {})
             for call in response.tool_calls
-            if not self._is_result(call)
+            if call.tool_name != RESULT_TOOL or self._port.output_schema is None
         ]
-        said = _messages(response)
-        answer: Answer = ""
-        if not response.tool_calls:
-            if response.finish_reason in ("length", "content_filter"):
-                raise RuntimeError(
-                    f"the provider cut the answer short (finish_reason={response.finish_reason!r})"
-                )
-            answer = said.pop()[1] if said else ""
-        for _, message in said:
-            self._port.say(message)
-        if not calls:
-            return (response.tool_calls[-1].args or {}) if response.tool_calls else answer
-        if self._usage is not None:
-            self._usage.tool_calls += len(calls)
-        return self._returns(response, await self._port.call_tools(calls))
-
-    def _is_result(self, call: ToolCallPart) -> bool:
-        return call.tool_name == RESULT_TOOL and self._port.output_schema is not None
+        if calls:
+            return self._returns(response, await self._port.call_tools(calls))
+        return (response.tool_calls[-1].args or {}) if response.tool_calls else answer
 
     def _returns(
         self, response: ModelResponse, results: list[ToolResult]
     ) -> list[ModelRequestPart]:
-        self._call_ids = [result.call_id for result in results]
+        self._results = results
         by_id = {result.call_id: result for result in results}
         parts: list[ModelRequestPart] = []
         for call in response.tool_calls:
@@ -162,28 +159,6 @@ class Exchange:
                 )
             )
         return parts
-
-
-def _messages(response: ModelResponse) -> list[tuple[bool, str]]:
-    """The whole messages in a response. Those that the provider marks as commentary come first."""
-    texts = [part for part in response.parts if isinstance(part, TextPart)]
-    messages = [
-        (phase != "commentary", "".join(part.content for part in parts))
-        for (_, phase), parts in itertools.groupby(
-            texts, lambda part: (part.id, (part.provider_details or {}).get("phase"))
-        )
-    ]
-    return sorted(messages, key=lambda message: message[0])
-
-
-def _with_distinct_call_ids(response: ModelResponse) -> ModelResponse:
-    """Results are journalled by id, and some models give a whole batch the same one."""
-    seen = set()
-    for call in response.tool_calls:
-        if call.tool_call_id in seen:
-            call.tool_call_id = new_message_id()
-        seen.add(call.tool_call_id)
-    return response
 
 
 def _may_pass(error: ModelAPIError) -> bool:

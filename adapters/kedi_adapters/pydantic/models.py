@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import trio
-from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
@@ -20,6 +19,10 @@ from kedi_adapters.pydantic.local import Local
 
 _first_used_on: weakref.WeakKeyDictionary[Provider[Any], weakref.ref[Side]]
 _first_used_on = weakref.WeakKeyDictionary()
+_building: weakref.WeakKeyDictionary[Side, trio.Lock] = weakref.WeakKeyDictionary()
+
+_NAME = 'a name of the form "provider:model", such as "openai:gpt-5.6-luna"'
+_OFFLINE = 'To try things without a key, use the model "offline".'
 
 
 async def open_model(setup: Setup, side: Side) -> Model:
@@ -27,9 +30,10 @@ async def open_model(setup: Setup, side: Side) -> Model:
     model = setup.model
     if local := as_local(model):
         return Local(local)
-    if isinstance(model, str):
+    if isinstance(model, str) and not model.endswith(":"):
         key = Model, model
-        return side.kept(key) or await side.keep(key, await _build(model, setup.profile))
+        async with _building.setdefault(side, trio.Lock()):  # One client for a burst of starts.
+            return side.kept(key) or await side.keep(key, await _build(model, setup.profile))
     if isinstance(model, Model):
         _claim(model, side, setup.profile)
         if any(_providers(model)):
@@ -37,8 +41,8 @@ async def open_model(setup: Setup, side: Side) -> Model:
         return model
     problem = "has no model" if model is None else f"has the model {model!r}, which can't be used"
     raise ProfileError(
-        f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or a "
-        'name such as "openai:gpt-5.6-luna". To try things without a key, use "offline".'
+        f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or "
+        f"{_NAME}. {_OFFLINE}"
     )
 
 
@@ -54,8 +58,13 @@ async def _build(name: str, profile: str) -> Model:
     try:
         # It imports the provider's SDK. Abandoning that is harmless, as nothing is open yet.
         return await trio.to_thread.run_sync(infer_model, name, abandon_on_cancel=True)
-    except (UserError, ImportError, ValueError) as error:
-        raise ProfileError(f"Profile {profile!r} can't use the model {name!r}: {error}") from error
+    except Exception as error:  # Each provider's SDK has its own kind for a missing credential.
+        # Pydantic AI's advice on going without a key is for its own `Agent`.
+        cause = str(error).partition(" To try Pydantic AI")[0].rstrip(".?")
+        remedy = f"Use {_NAME}." if cause.startswith("Unknown model") else _OFFLINE
+        raise ProfileError(
+            f"Profile {profile!r} can't use the model {name!r}: {cause}. {remedy}"
+        ) from error
 
 
 def _claim(model: Model, side: Side, profile: str) -> None:

@@ -1,0 +1,43 @@
+"""Reading a model's response."""
+
+import itertools
+
+from pydantic_ai.messages import ModelResponse, TextPart
+
+from kedi_actors.events import new_message_id
+
+_CUT_SHORT = {
+    "length": "it reached the output limit. Raise max_tokens in the profile's settings",
+    "content_filter": "the provider's content filter stopped it. Reword the task",
+}
+
+
+def commentary_and_answer(response: ModelResponse) -> tuple[list[str], str]:
+    """Without tool calls, the answer is the last message not marked as commentary, if any."""
+    messages: list[str] = []
+    unmarked = -1
+    texts = (part for part in response.parts if isinstance(part, TextPart))
+    for (_, phase), parts in itertools.groupby(texts, _id_and_phase):
+        if phase != "commentary":
+            unmarked = len(messages)
+        messages.append("".join(part.content for part in parts))
+    if response.tool_calls:
+        return messages, ""
+    if problem := _CUT_SHORT.get(response.finish_reason or ""):
+        raise RuntimeError(f"the answer is incomplete, because {problem}.")
+    answer = messages.pop(unmarked) if messages else ""
+    return messages, answer
+
+
+def with_distinct_call_ids(response: ModelResponse) -> ModelResponse:
+    """Results are journalled by id, and some models give a whole batch the same one."""
+    seen = set()
+    for call in response.tool_calls:
+        if call.tool_call_id in seen:
+            call.tool_call_id = new_message_id()
+        seen.add(call.tool_call_id)
+    return response
+
+
+def _id_and_phase(part: TextPart) -> tuple[str | None, str | None]:
+    return part.id, (part.provider_details or {}).get("phase")
