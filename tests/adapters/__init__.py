@@ -1,0 +1,1 @@
+"""What is particular to one adapter. What they all share is in `tests/conformance`."""

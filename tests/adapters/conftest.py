@@ -1,0 +1,17 @@
+import pytest
+
+from kedi_adapters import DirectAdapter, PydanticAdapter
+from tests.conformance.backends import CHAT
+from tests.conformance.stage import Stage
+
+
+@pytest.fixture(params=[DirectAdapter, PydanticAdapter], ids=lambda adapter: adapter.name)
+def adapter(request):
+    """Each of the two adapters on Pydantic AI, as a class."""
+    return request.param
+
+
+@pytest.fixture
+def stage(adapter, server):
+    yield Stage(server, adapter(CHAT))
+    assert not server.refusals

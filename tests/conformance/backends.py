@@ -1,0 +1,49 @@
+"""The backends that the suite runs on. Each runs the tests that its capabilities allow."""
+
+from contextlib import contextmanager
+
+import attrs
+
+from kedi_adapters import DirectAdapter, PydanticAdapter
+from tests.model_server import Call
+
+CHAT = "openai-chat:gpt-4o-mini"
+RESPONSES = "openai:gpt-5.6-luna"
+MESSAGES = "anthropic:claude-sonnet-4-6"
+
+
+@attrs.frozen
+class Backend:
+    """One way to run an adapter. Where an SDK differs from these defaults, subclass this."""
+
+    id: str
+    adapter: type
+    model: str
+    bridge: str = "auto"
+
+    @contextmanager
+    def open(self, server, folder):
+        """Build the adapter, with whatever it needs. `server.env` is already in the environment."""
+        yield self.adapter(self.model)
+
+    def call(self, tool, /, **arguments):
+        """The step in which the model calls a host tool."""
+        return Call(tool, **arguments)
+
+    def result(self, value, summary="Done."):
+        """The step in which the model gives a structured result."""
+        return Call("submit_result", task_summary=summary, final_result=value)
+
+    def tools(self, request):
+        """The schemas of the tools that a request offers, by their names on the host."""
+        return request.tools
+
+
+BACKENDS = [
+    Backend("direct-chat", DirectAdapter, CHAT),
+    Backend("direct-responses", DirectAdapter, RESPONSES),
+    Backend("direct-messages", DirectAdapter, MESSAGES),
+    Backend("pydantic-thread-messages", PydanticAdapter, MESSAGES, "thread"),
+    # "auto" is trio-asyncio on every Python that can run it.
+    Backend("pydantic-auto-responses", PydanticAdapter, RESPONSES),
+]

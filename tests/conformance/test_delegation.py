@@ -1,0 +1,110 @@
+import re
+
+import pytest
+
+from kedi_actors import UnobservedWork
+from tests.conformance.stage import TASK, Tools
+from tests.model_server import Hold, Status
+
+pytestmark = pytest.mark.needs("subagents")
+background = pytest.mark.needs("background")
+
+
+def delegate(backend, **options):
+    return backend.call("delegate_task", subagent="researcher", task="Find evidence.", **options)
+
+
+def wait_for_child(backend):
+    def step(request):
+        return backend.call("wait_subagent", run_id=re.findall(r"run_\w{12}", request.text)[0])
+
+    return step
+
+
+async def test_a_child_sees_only_its_own_instructions_task_and_tools(stage, backend):
+    child = stage.cast("researcher", "Three sources agree.")
+    parent = stage.cast(
+        "lead", delegate(backend), "It holds.", subagents=["researcher"], tools=Tools().all
+    )
+    result = await stage.run("lead")
+    assert (result.output, result.usage.requests) == ("It holds.", 3)
+    assert "Three sources agree." in parent.requests[1].text
+    [request] = child.requests
+    assert "Find evidence." in request.text
+    assert TASK not in request.text
+    assert "You are the lead." not in request.system
+    assert not {"read", "scan", "delegate_task"} & set(backend.tools(request))
+
+
+@pytest.mark.needs("structured_results")
+async def test_a_model_may_ask_its_child_for_a_schema(stage, backend):
+    stage.cast("researcher", backend.result(40961))
+    ask = delegate(backend, final_schema={"type": "integer"})
+    parent = stage.cast("lead", ask, "It holds.", subagents=["researcher"])
+    await stage.run("lead")
+    assert re.search(r"final_result\W+40961", parent.requests[1].text)
+
+
+async def test_a_childs_failure_is_an_error_for_its_parent_to_read(stage, backend):
+    stage.cast("researcher", lambda request: Status(400, message="The prompt is unwelcome."))
+    parent = stage.cast("lead", delegate(backend), "No evidence.", subagents=["researcher"])
+    assert (await stage.run("lead")).output == "No evidence."
+    assert "The prompt is unwelcome." in parent.requests[1].text
+
+
+@background
+async def test_a_parent_goes_on_while_its_background_child_works(stage, backend):
+    working = Hold("Three sources agree.")
+    stage.cast("researcher", working)
+    steps = [delegate(backend, background=True), wait_for_child(backend), "It holds."]
+    parent = stage.cast("lead", *steps, subagents=["researcher"])
+    async with stage.running("lead") as job:
+        await working.reached()
+        await parent.received(2)
+        working.release()
+        assert (await job.wait()).output == "It holds."
+    assert "Three sources agree." in parent.requests[2].text
+
+
+@background
+async def test_a_parent_that_will_not_wait_is_reminded_once_and_then_fails(stage, backend):
+    working, hasty = Hold(), Hold("All done.")
+    stage.cast("researcher", working)
+    steps = [delegate(backend, background=True), hasty, "All done, I said."]
+    parent = stage.cast("lead", *steps, subagents=["researcher"])
+    async with stage.running("lead") as job:
+        await working.reached()
+        hasty.release()
+        with pytest.raises(UnobservedWork):
+            await job.wait()
+        await working.abandoned()
+    assert "wait_subagent" in parent.requests[2].items[-1].text
+
+
+@pytest.mark.needs("background", "live_input")
+async def test_a_childs_message_wakes_its_waiting_parent(stage, backend):
+    working, wait = Hold("Three sources agree."), wait_for_child(backend)
+    early = Hold(backend.call("send_parent_message", message="One source is a forgery."))
+    stage.cast("researcher", early, working)
+    steps = [delegate(backend, background=True), wait, wait, "It holds."]
+    parent = stage.cast("lead", *steps, subagents=["researcher"])
+    async with stage.running("lead") as job:
+        await parent.received(2)
+        early.release()
+        woken = await parent.received(3)
+        working.release()
+        await job.wait()
+    assert re.search(r"input_available\W+true", woken.text)
+    assert woken.text.count("One source is a forgery.") == 1
+
+
+async def test_cancelling_a_parent_abandons_its_childs_request(stage, backend):
+    working = Hold()
+    stage.cast("researcher", working)
+    stage.cast("lead", delegate(backend), subagents=["researcher"])
+    async with stage.scope(fail_closed=False) as agents:
+        job = await agents.start("lead", TASK)
+        await working.reached()
+        await job.cancel()
+        await working.abandoned()
+    assert len(stage.server.requests) == 2
