@@ -1,7 +1,6 @@
 """The commands and their arguments. Each imports what it needs, so that `--help` needn't wait."""
 
 import io
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from kedi_actors.cli import escapes, status
+from kedi_actors.cli import status
 from kedi_actors.errors import KediError
 
 app = typer.Typer(
@@ -27,10 +26,11 @@ File = Annotated[Path, typer.Argument(help="A .kedi program.", show_default=Fals
 
 
 def main() -> None:
+    # After `2>&-` it is None, and `print` would then send progress to stdout.
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    logging.captureWarnings(True)
     app(prog_name="kedi-actors")
 
 
@@ -79,10 +79,10 @@ def run(
 @app.command()
 def check(file: File) -> None:
     """Validate a program and draw its profiles. No model is called."""
-    from kedi_actors.cli import graph, views
+    from kedi_actors.cli import graph, notices, views
     from kedi_actors.lang.program import load_program
 
-    with _reported():
+    with _reported(), notices.forwarded(views.View().warning):
         program = load_program(file)
         views.print_drawing(graph.draw(program))
 
@@ -96,7 +96,7 @@ def adapters() -> None:
         declared, problems = capabilities.declarations()
         views.print_drawing(capabilities.draw(declared))
         for problem in problems:
-            print(escapes.labelled("warning", problem), file=sys.stderr)
+            views.View().warning(problem)
 
 
 def _variables(pairs: list[str]) -> dict[str, str]:
@@ -114,16 +114,18 @@ def _variables(pairs: list[str]) -> dict[str, str]:
 @contextmanager
 def _reported() -> Iterator[None]:
     """Turn bad input and failed writes into a message and an exit status."""
+    from kedi_actors.cli.views import View
+
     try:
         yield
     except KediError as error:
-        print(escapes.labelled("error", str(error)), file=sys.stderr)
+        View().error(str(error), status.BAD_INPUT)
         raise typer.Exit(status.BAD_INPUT) from None
     except OSError as error:
         closed = isinstance(error, BrokenPipeError)
         if not closed:
             with suppress(OSError):
-                print(escapes.labelled("error", f"Can't write output: {error}"), file=sys.stderr)
+                View().error(f"Can't write output: {error}", status.FAILED)
         for stream in (sys.stdout, sys.stderr):  # Or Python's last flush fails in the same way.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         raise typer.Exit(status.CLOSED_PIPE if closed else status.FAILED) from None

@@ -1,6 +1,5 @@
 """`kedi-actors run`: one program, from loading it to its exit status."""
 
-import logging
 import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -8,8 +7,8 @@ from pathlib import Path
 
 import trio
 
-from kedi_actors.cli import status
-from kedi_actors.cli.printer import Printer, WarningHandler
+from kedi_actors.cli import notices, status
+from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.views import View
 from kedi_actors.errors import KediError
 from kedi_actors.events import AgentEvent, listeners
@@ -38,17 +37,13 @@ class Execution:
 
     def run(self, path: Path, model: str | None, variables: Mapping[str, str]) -> int:
         """Return the exit status. An `OSError` means that output couldn't be written."""
-        handler = WarningHandler(lambda message: self._printer.post(self._view.warning, message))
-        logging.root.addHandler(handler)
-        try:
-            program = load_program(path, model=model, show=self._show)
-        except KediError as error:
-            self._view.error(str(error), status.BAD_INPUT)
-            return status.BAD_INPUT
-        else:
+        with notices.forwarded(lambda message: self._printer.post(self._view.warning, message)):
+            try:
+                program = load_program(path, model=model, show=self._show)
+            except KediError as error:
+                self._view.error(str(error), status.BAD_INPUT)
+                return status.BAD_INPUT
             trio.run(self._supervise, program, variables)
-        finally:
-            logging.root.removeHandler(handler)
         if self._printing.cancelled_caught:
             os._exit(self._status)  # The printer is stuck in a write, and a flush would be too.
         if self._crash:

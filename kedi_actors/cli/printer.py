@@ -1,14 +1,11 @@
 """The printer: the one thread that writes, so that a slow reader never holds up a run."""
 
 import functools
-import logging
 import math
 import queue
 import time
 from collections.abc import Callable
 from typing import ParamSpec
-
-from kedi_actors.errors import describe
 
 P = ParamSpec("P")
 
@@ -42,15 +39,3 @@ class Printer:
             if job is None:
                 return
             job()
-
-
-class WarningHandler(logging.Handler):
-    """Passes on what the runtime and SDKs log, which would otherwise be written over the tree."""
-
-    def __init__(self, warn: Callable[[str], object]) -> None:
-        super().__init__(logging.WARNING)
-        self._warn = warn
-
-    def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info and record.exc_info[1]
-        self._warn(f"{record.getMessage()} {describe(error) if error else ''}".strip())

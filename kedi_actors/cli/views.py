@@ -30,10 +30,10 @@ EVENT_TYPES = {
 
 
 class View:
-    """Only ever called from one thread at a time."""
+    """Shows results and problems, and no progress. Only one thread at a time may call it."""
 
     def event(self, event: AgentEvent) -> None:
-        raise NotImplementedError
+        pass
 
     def tick(self, statistics: Callable[[], RuntimeStatistics]) -> None:
         """Called a few times a second."""

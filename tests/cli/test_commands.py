@@ -1,5 +1,7 @@
 from importlib.metadata import EntryPoint, version
 
+import pytest
+
 from kedi_actors.port import Capabilities
 from kedi_actors.runtime import backends
 from kedi_actors.testing import ScriptedAdapter
@@ -49,6 +51,16 @@ def test_check_points_at_a_mistake(command, program):
 
     assert (done.exit_code, done.stdout) == (2, "")
     assert "program.kedi:12:17" in done.stderr and "Did you mean 'left'?" in done.stderr
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+@pytest.mark.parametrize("name", ["check", "run"])
+def test_a_warning_is_one_line_on_stderr(command, program, name):
+    done = command(name, program("> profile: crowd:", "    > max_agents: 100000"))
+
+    [line] = done.stderr.splitlines()
+    assert done.exit_code == 0
+    assert line.startswith("warning: Profile 'crowd'") and "hard cap" in line
 
 
 def test_adapters_shows_what_each_entry_point_declares(command, monkeypatch):
