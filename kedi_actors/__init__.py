@@ -11,7 +11,9 @@ from kedi_actors.errors import (
     KediError,
     ProfileError,
     ProgramError,
+    RunLost,
     ScopeClosed,
+    StateError,
     SubagentCancelled,
     SubagentError,
     SubagentFailed,
@@ -26,6 +28,7 @@ from kedi_actors.events import (
     AgentToolEvent,
 )
 from kedi_actors.lang.program import Program, compile_program
+from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
 from kedi_actors.runtime.handle import SubagentTask
@@ -41,6 +44,8 @@ __all__ = [
     "AgentMessageEvent",
     "AgentRunStateEvent",
     "AgentToolEvent",
+    "ApprovalDecision",
+    "ApprovalRequest",
     "AsyncAgentEventQueue",
     "BudgetExceeded",
     "CapabilityError",
@@ -54,7 +59,9 @@ __all__ = [
     "ProgramError",
     "Receipt",
     "RunBudget",
+    "RunLost",
     "ScopeClosed",
+    "StateError",
     "SubagentCancelled",
     "SubagentError",
     "SubagentFailed",

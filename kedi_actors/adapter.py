@@ -32,6 +32,19 @@ class Adapter(abc.ABC):
     def supports_stream_events(self) -> bool:
         return self.capabilities.supports_stream_events
 
+    @property
+    def state_format(self) -> str:
+        """Names what `dump_state` gives. State stored under another name is not loaded."""
+        return self.name
+
+    def dump_state(self, state: Any) -> Any:
+        """In a thread, turn what a driver saved into JSON."""
+        return state
+
+    def load_state(self, stored: Any) -> Any:
+        """The reverse, after `connect`. None or an error means a recap of the turns instead."""
+        return stored
+
     @abc.abstractmethod
     async def connect(self, setup: Setup, host: Host) -> Driver:
         """On Trio, load the SDK and build whatever all runs of one profile can share.

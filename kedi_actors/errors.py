@@ -17,6 +17,10 @@ class ProgramError(KediError):
     """A .kedi program is wrong, or one of its steps was refused. The message shows where."""
 
 
+class StateError(KediError):
+    """The state file can't be read, locked or written. It still holds what it did."""
+
+
 class ScopeClosed(KediError):
     """The scope has closed, or the attempt that made the call was stopped."""
 
@@ -55,6 +59,10 @@ class BudgetExceeded(SubagentError):
 
 class CleanupTimeout(SubagentError):
     """Stopped work couldn't be confirmed to have ended, so nothing replaced it."""
+
+
+class RunLost(SubagentError, InterruptedError):
+    """The run was in flight when the process that stored it ended."""
 
 
 def describe(error: BaseException) -> str:

@@ -1,11 +1,13 @@
 """A conversation: the completed turns that a run and its continuations share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from kedi_actors import text
-from kedi_actors.errors import BudgetExceeded, SubagentError
+from kedi_actors.errors import BudgetExceeded, SubagentError, describe
+from kedi_actors.log import logger
 
 MAX_TURNS = 8
 RECAP_BYTES = 4 * 1024
@@ -20,13 +22,24 @@ class Turn:
     result: str
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, weakref_slot=True)
 class Conversation:
     id: str
     turns: tuple[Turn, ...] = ()
     state: Any = None
     """The adapter's resume state after the last completed turn."""
     live_run_id: str | None = None
+    stored_state: Any = None
+    """Resume state from the state file, until the adapter is there to load it."""
+
+    def load(self, load_state: Callable[[Any], Any]) -> None:
+        stored, self.stored_state = self.stored_state, None
+        if stored is not None:
+            try:
+                self.state = load_state(stored)
+            except Exception as error:
+                problem = text.shorten(describe(error), 200)
+                logger.warning("%s goes on from a recap. Its state gave %s", self.id, problem)
 
     def check_continuable(self, run_id: str) -> None:
         problem = None

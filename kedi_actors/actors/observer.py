@@ -4,7 +4,6 @@ Runs only append to its backlog, from whichever thread they are on. It lives on 
 thread, where it hands that backlog to its sink, so nothing a sink does can reach a run.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Sequence
 
@@ -14,11 +13,10 @@ from kedi_actors.actors.backlog import Backlog
 from kedi_actors.bridge.crossing import Signal
 from kedi_actors.bridge.feeds import Feed
 from kedi_actors.events import AgentEvent
+from kedi_actors.log import logger
 
 FAILURES_IN_A_ROW = 3
 DRAIN_SECONDS = 2
-
-logger = logging.getLogger("kedi_actors")
 
 
 class Observer:

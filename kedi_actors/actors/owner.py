@@ -1,21 +1,27 @@
 """An owner: whoever starts tasks and answers for them, be it a scope or a model's attempt."""
 
 import collections
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from kedi_actors import text
 from kedi_actors.actors.attempt import Attempt, current_attempt
+from kedi_actors.actors.confinement import confine
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.role import Role
-from kedi_actors.actors.task import Task
+from kedi_actors.actors.task import Task, new_run_id
 from kedi_actors.bridge.host import Host
 from kedi_actors.errors import CapabilityError, ProfileError, ScopeClosed
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
+from kedi_actors.port import Driver
 from kedi_actors.schemas import Output
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.archive import Archive
 
 MAX_TASK_BYTES = 4 * 1024 * 1024
 RETAINED = 1000
@@ -34,6 +40,9 @@ class Owner:
     account: Account | None
     ceiling: Ceiling
     mailbox: Mailbox
+    archive: "Archive | None"
+    key: str | None
+    """The `owner=` under which its tasks are stored."""
     tasks: dict[str, Task] = attrs.Factory(dict)
     live: dict[Task, None] = attrs.Factory(dict)
     closed: bool = False
@@ -55,6 +64,9 @@ class Owner:
                 account=task.account,
                 ceiling=task.ceiling,
                 mailbox=task.mailbox,
+                archive=task.owner.archive,
+                # Any deeper, siblings of one profile would be listed each other's children.
+                key=None if task.owner.profile else task.owner.key,
                 tasks=task.children,
             )
         return attempt.owner
@@ -84,14 +96,25 @@ class Owner:
                 f"The {role.backend.name} adapter of {role.profile.name!r} can't give structured "
                 "results. Ask for text, or use another adapter."
             )
+        ceiling = confine(self.ceiling, role.profile)
         driver = await role.driver(self.host)
         terms = role.as_child if self.profile else role.as_root
-        ceiling = self.ceiling.narrowed(role.profile)
+        terms = await role.furnished(terms, self.host, ceiling.cwd)
+        children = {} if self.profile else await self.stored_under(role.profile.name, role.children)
         conversation = after.conversation if after else None
-        task = Task(self, role, terms, ceiling, driver, prompt, output, conversation)
-        self._launch(task, after)
+        if conversation:
+            conversation.load(role.backend.load_state)
+        task = Task(new_run_id(), self, role, terms, ceiling, output, conversation)
+        task.children = children
+        self._launch(task, driver, prompt, after)
         await trio.lowlevel.cancel_shielded_checkpoint()
         return task
+
+    async def stored_under(self, parent: str | None, roles: dict[str, Role]) -> dict[str, Task]:
+        """What earlier scopes with this key have left for `parent`."""
+        if self.archive is None or self.key is None:
+            return {}
+        return await self.archive.owned_by(self, parent, roles)
 
     def _check_may_start(self) -> None:
         self.check_open()
@@ -100,7 +123,7 @@ class Owner:
                 attempt.fence.check()
 
     @trio.lowlevel.enable_ki_protection
-    def _launch(self, task: Task, after: Task | None) -> None:
+    def _launch(self, task: Task, driver: Driver, prompt: str, after: Task | None) -> None:
         self._check_may_start()
         if after:
             after.conversation.check_continuable(after.run_id)
@@ -110,10 +133,14 @@ class Owner:
         self.live[task] = self._unobserved[task] = None
         if self.attempt:
             self.attempt.children[task] = None
-        task.launch(self.nursery)
+        task.launch(driver, prompt)
+        if self.archive:
+            self.archive.note(task)
 
     def child_ended(self, task: Task) -> None:
         del self.live[task]
+        if self.archive:
+            self.archive.note(task)
         self.mailbox.ring()
         if self.attempt:
             del self.attempt.children[task]

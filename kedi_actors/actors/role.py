@@ -2,16 +2,20 @@
 
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import attrs
 import trio
 
+from kedi_actors.actors.services import Services
 from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.ledger import Ledger
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
-from kedi_actors.port import Capabilities, Driver, Setup, ToolSpec
+from kedi_actors.port import RESULT_TOOL, Capabilities, Driver, Setup, ToolSpec
 from kedi_actors.schemas import Output
 
 if TYPE_CHECKING:
@@ -32,6 +36,13 @@ class Backend(Protocol):
     @property
     def model(self) -> object: ...
 
+    @property
+    def state_format(self) -> str: ...
+
+    def dump_state(self, state: Any) -> Any: ...
+
+    def load_state(self, stored: Any) -> Any: ...
+
     async def connect(self, setup: Setup, host: Host) -> Driver: ...
 
 
@@ -43,9 +54,23 @@ class Tool(Protocol):
         """Call `call.begin` before any effect, and record the result on `call`."""
 
 
+class ToolSource(Protocol):
+    """Tools that are known only once something has been started or read."""
+
+    async def tools(self, services: Services, cwd: Path | None) -> Iterable[Tool]:
+        """Awaited before each start, so an error here costs no budget."""
+
+
 class Toolbox:
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self.by_name = {tool.spec.name: tool for tool in tools}
+        self.by_name: dict[str, Tool] = {}
+        for tool in tools:
+            name = tool.spec.name
+            if name in self.by_name or name == RESULT_TOOL:
+                raise ProfileError(
+                    f"Two tools are named {name!r}, counting the runtime's own. Rename one."
+                )
+            self.by_name[name] = tool
         self.specs = tuple(tool.spec for tool in self.by_name.values())
 
 
@@ -65,12 +90,20 @@ class Commons:
 
     cleanup_timeout: float
     max_concurrent_requests: int | None
+    state_path: Path | None = None
+    ceiling: Ceiling = attrs.Factory(Ceiling)
+    """What is above the top of each tree."""
     live: dict["Task", None] = attrs.Factory(dict)
     """For statistics only. Nothing is addressed through it."""
     stragglers: Ledger = attrs.Factory(Ledger)
     _slots: weakref.WeakKeyDictionary[Host, trio.Semaphore] = attrs.Factory(
         weakref.WeakKeyDictionary
     )
+
+    _services: weakref.WeakKeyDictionary[Host, Services] = attrs.Factory(weakref.WeakKeyDictionary)
+
+    def services(self, host: Host) -> Services:
+        return self._services.setdefault(host, Services())
 
     def slots(self, host: Host) -> trio.Semaphore | None:
         if self.max_concurrent_requests is None:
@@ -90,7 +123,20 @@ class Role:
     as_child: Terms
     as_root: Terms
     commons: Commons
+    sources: tuple[ToolSource, ...] = ()
     _connected: tuple[Host, Driver] | None = None
+
+    async def furnished(self, terms: Terms, host: Host, cwd: Path | None) -> Terms:
+        """`terms`, with the tools of this role's sources added."""
+        if not self.sources:
+            return terms
+        tools = list(terms.tools.by_name.values())
+        try:
+            for source in self.sources:
+                tools += await source.tools(self.commons.services(host), cwd)
+            return attrs.evolve(terms, tools=Toolbox(tools))
+        except ProfileError as error:
+            raise ProfileError(f"Profile {self.profile.name!r}: {error}") from error.__cause__
 
     async def driver(self, host: Host) -> Driver:
         """Connect on first use, and again under a new host. Not a checkpoint after that."""

@@ -2,7 +2,6 @@
 
 import contextvars
 import itertools
-import logging
 import math
 import secrets
 from collections.abc import Awaitable, Callable
@@ -20,6 +19,7 @@ from kedi_actors.actors.role import Role, Terms
 from kedi_actors.actors.teardown import Teardown
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
+from kedi_actors.log import logger
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.port import Driver
@@ -29,7 +29,6 @@ from kedi_actors.usage import Usage
 if TYPE_CHECKING:
     from kedi_actors.actors.owner import Owner
 
-logger = logging.getLogger("kedi_actors")
 
 _endings = itertools.count(1)
 
@@ -61,19 +60,17 @@ class Task:
 
     def __init__(
         self,
+        run_id: str,
         owner: "Owner",
         role: Role,
         terms: Terms,
         ceiling: Ceiling,
-        driver: Driver,
-        prompt: str,
         output: Output | None,
         conversation: Conversation | None,
     ) -> None:
         profile, backend = role.profile, role.backend
-        self.run_id = new_run_id()
+        self.run_id, self.output = run_id, output
         self.owner, self.role, self.terms, self.ceiling = owner, role, terms, ceiling
-        self.driver, self.output = driver, output
         self.account = Account(
             self.run_id, profile.name, owner.account, profile.max_agents, terms.limits, terms.budget
         )
@@ -90,7 +87,7 @@ class Task:
         self.ended_as = 0
         """Its place in the order in which tasks ended."""
         self.done = trio.Event()
-        self._prompt = prompt
+        self._prompt = ""
         self._ending: Checked | KediError | None = None
         self._context = contextvars.copy_context()
         self._nursery: trio.Nursery | None = None
@@ -118,12 +115,19 @@ class Task:
                 return "timed_out"
         return "failed"
 
-    def launch(self, nursery: trio.Nursery) -> None:
-        nursery.start_soon(self._supervise, name=self.run_id)
+    def launch(self, driver: Driver, prompt: str) -> None:
+        self.driver, self._prompt = driver, prompt
+        self.owner.nursery.start_soon(self._supervise, name=self.run_id)
         self.role.commons.live[self] = None
         self.conversation.live_run_id = self.run_id
         self.emitter.run("started")
         self.mailbox.put_task(self.conversation.opening(self._prompt))
+
+    def revive(self, outcome: SubagentResult | KediError, revision: int) -> None:
+        """Instead of launching, become a task that ended before a restart."""
+        self.state, self.outcome, self.emitter.revision = State.ENDED, outcome, revision
+        self.mailbox.close()
+        self.done.set()
 
     def spawn(self, fn: Callable[[], Awaitable[None]]) -> None:
         """Start `fn` in this task's nursery and context, whoever the caller is."""

@@ -15,8 +15,9 @@ import sniffio
 import trio
 
 from kedi_actors.bridge.crossing import post, post_to_loop
-from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop, logger
+from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop
 from kedi_actors.errors import ProfileError
+from kedi_actors.log import logger
 
 Bridge: TypeAlias = Literal["auto", "trio-asyncio", "thread"]
 

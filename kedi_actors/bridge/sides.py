@@ -2,7 +2,6 @@
 
 import abc
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
@@ -10,12 +9,11 @@ from typing import Any, TypeVar
 import trio
 
 from kedi_actors.bridge import job, ledger
+from kedi_actors.log import logger
 
 T = TypeVar("T")
 
 CLOSE_SECONDS = 2
-
-logger = logging.getLogger("kedi_actors")
 
 
 class Side(abc.ABC):

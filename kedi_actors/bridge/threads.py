@@ -14,10 +14,10 @@ from kedi_actors.bridge.crossing import post
 T = TypeVar("T")
 
 
-async def run_in_thread(fn: Callable[[], T], label: str) -> T:
-    """On cancellation this returns at once, and the ledger lists the thread until it ends."""
+async def run_in_thread(fn: Callable[[], T], label: str, *, charged: bool = True) -> T:
+    """On cancellation this returns at once, and the ledger lists a charged thread until it ends."""
     token = trio.lowlevel.current_trio_token()
-    work = ledger.begin(f"{label} (thread)")
+    work = ledger.begin(f"{label} (thread)") if charged else ledger.Work("", label)
     # Taken once: by the thread, which then runs `fn`, or by a cancellation that got there first.
     claim = threading.Lock()
 

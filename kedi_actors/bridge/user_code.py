@@ -25,8 +25,13 @@ async def run_async(
     return await side.run(fn, label)
 
 
-async def run_callback(fn: Callable[..., Any], argument: object, label: str) -> Any:
-    """Inside an attempt, call `fn` on the host's library, or in a thread if it may block."""
+async def ask(fn: Callable[..., Any], question: object, label: str) -> Any:
+    """Inside an attempt, get `fn`'s answer on the host's library, or in a thread if it may block.
+
+    No teardown waits for that thread: it may be waiting for a person, and its answer is then moot.
+    """
     if is_async(fn):
-        return await run_async(lambda: fn(argument), label)
-    return await run_in_thread(lambda: fn(argument), label)
+        return await run_async(lambda: fn(question), label)
+    answer = await run_in_thread(lambda: fn(question), label, charged=False)
+    # A lambda around an async function looks like a plain one.
+    return await run_async(lambda: answer, label) if inspect.isawaitable(answer) else answer

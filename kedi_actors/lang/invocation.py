@@ -7,7 +7,6 @@ from kedi_actors.actors.owner import Owner
 from kedi_actors.actors.role import Role
 from kedi_actors.actors.task import SubagentResult
 from kedi_actors.policy.budgets import Account
-from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.port import Answer, Port
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.scope import SubagentScope
@@ -61,6 +60,7 @@ class Invocation:
     def _own_runs(self) -> Owner:
         scope = self._owner
         assert scope.account and scope.profile
+        commons = self._roles[scope.profile].commons
         return Owner(
             host=scope.host,
             nursery=scope.nursery,
@@ -70,8 +70,10 @@ class Invocation:
             roles=self._roles,
             account=_OwnRuns(scope.account.run_id, scope.profile, scope.account, None, None, None),
             # The run adds the profile's policy itself, so it starts from what is above the scope.
-            ceiling=scope.attempt.task.ceiling if scope.attempt else Ceiling(),
+            ceiling=scope.attempt.task.ceiling if scope.attempt else commons.ceiling,
             mailbox=scope.mailbox,
+            archive=scope.archive,
+            key=scope.key,
         )
 
 

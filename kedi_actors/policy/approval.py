@@ -1,8 +1,49 @@
 """Risk classes, and the policies that decide whether a tool call may run."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import attrs
 
 Risk: TypeAlias = Literal["read_only", "mutating", "sensitive"]
 RISKS: tuple[Risk, ...] = ("read_only", "mutating", "sensitive")
 
-Approval: TypeAlias = Literal["allow", "deny"]
+
+@attrs.frozen
+class ApprovalRequest:
+    """A call that is waiting for a handler's decision."""
+
+    tool_name: str
+    arguments: dict[str, Any]
+    """Validated, as JSON. It's the handler's own copy, so changing it changes nothing."""
+    risk: Risk
+    run_id: str
+    path: tuple[str, ...]
+    """The profiles from the top of the tree down to the caller."""
+
+
+@attrs.frozen
+class ApprovalDecision:
+    """A handler's answer. Build one with `allow`, `deny` or `edit`."""
+
+    kind: Literal["allow", "deny", "edit"]
+    reason: str = ""
+    arguments: Mapping[str, Any] | None = None
+
+    @classmethod
+    def allow(cls) -> "ApprovalDecision":
+        return cls("allow")
+
+    @classmethod
+    def deny(cls, reason: str = "") -> "ApprovalDecision":
+        """Refuse the call. The model is told `reason`."""
+        return cls("deny", reason)
+
+    @classmethod
+    def edit(cls, arguments: Mapping[str, Any]) -> "ApprovalDecision":
+        """Allow the call with these arguments instead, if every other policy accepts them too."""
+        return cls("edit", arguments=arguments)
+
+
+Handler: TypeAlias = Callable[[ApprovalRequest], ApprovalDecision | Awaitable[ApprovalDecision]]
+Approval: TypeAlias = Literal["allow", "deny"] | Handler

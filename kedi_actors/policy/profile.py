@@ -1,9 +1,10 @@
 """A profile: one kind of agent, as users declare it."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
@@ -12,6 +13,10 @@ from kedi_actors.policy.approval import Approval
 from kedi_actors.policy.limits import MAX_STARTS, SubagentUsageLimits, count, seconds
 
 T = TypeVar("T")
+
+Sandbox: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
+SANDBOXES: tuple[Sandbox, ...] = ("read-only", "workspace-write", "danger-full-access")
+"""Narrowest first."""
 
 _NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 
@@ -43,12 +48,20 @@ def _frozen(settings: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return MappingProxyType(dict(settings or {}))
 
 
+def _is_approval(approval: object) -> bool:
+    return callable(approval) or approval in (None, "allow", "deny")
+
+
+def is_path(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and bool(str(path)) and "\0" not in str(path)
+
+
 @attrs.frozen(eq=False, repr=False)
 class Profile:
     """One kind of agent: its model, instructions, tools, children and limits.
 
-    A child gets what its own profile says and nothing of its parent's, apart from the limits and
-    approval policies above it.
+    A child gets what its own profile says and nothing of its parent's, apart from the budgets
+    and the safety ceiling above it.
     """
 
     name: str
@@ -65,6 +78,8 @@ class Profile:
     max_agents: int | None = attrs.field(default=None, kw_only=True)
     output_type: object = attrs.field(default=None, kw_only=True)
     approval: Approval | None = attrs.field(default=None, kw_only=True)
+    cwd: str | os.PathLike[str] | None = attrs.field(default=None, kw_only=True)
+    sandbox: Sandbox | None = attrs.field(default=None, kw_only=True)
     limits: SubagentUsageLimits | None = attrs.field(default=None, kw_only=True)
     timeout: float | None = attrs.field(default=None, kw_only=True)
     fail_closed: bool = attrs.field(default=True, kw_only=True)
@@ -85,13 +100,17 @@ class Profile:
             ("instructions", isinstance(self.instructions, str), "text"),
             ("subagents", all(isinstance(name, str) for name in self.subagents), "profile names"),
             ("workflow", self.workflow == "delegate", '"delegate"'),
-            ("approval", self.approval in (None, "allow", "deny"), '"allow" or "deny"'),
+            ("approval", _is_approval(self.approval), '"allow", "deny" or a handler function'),
+            ("cwd", self.cwd is None or is_path(self.cwd), "the path of a folder"),
+            ("sandbox", self.sandbox in (None, *SANDBOXES), f"one of {', '.join(SANDBOXES)}"),
             ("limits", isinstance(self.limits, SubagentUsageLimits | None), "SubagentUsageLimits"),
             ("fail_closed", isinstance(self.fail_closed, bool), "True or False"),
         ):
             if not valid:
                 value = getattr(self, field)
                 raise ProfileError(f"{where} {field} must be {wanted}, not {value!r}.")
+        for name in {"cwd", "sandbox"}.intersection(self.settings):  # There it would bind nothing.
+            raise ProfileError(f"{where} settings are the model's. Pass {name}= to the Profile.")
         seconds(f"{where} timeout", self.timeout)
         max_agents = count(f"{where} max_agents", self.max_agents, MAX_STARTS)
         object.__setattr__(self, "max_agents", max_agents)

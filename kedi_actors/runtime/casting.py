@@ -1,17 +1,18 @@
 """Turning profiles into roles. Everything that can be checked or built ahead of a run is."""
 
-import collections
 import math
 from collections.abc import Iterable
 
 import attrs
 
+from kedi_actors.actors.confinement import resolve
 from kedi_actors.actors.role import Commons, Role, Terms, Tool, Toolbox
 from kedi_actors.errors import ProfileError
+from kedi_actors.policy.ceiling import check_graph
 from kedi_actors.policy.graph import children_first
 from kedi_actors.policy.limits import ROOT_LIMITS, RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
-from kedi_actors.port import RESULT_TOOL, Setup
+from kedi_actors.port import Setup
 from kedi_actors.runtime import backends
 from kedi_actors.schemas import output_for
 
@@ -38,6 +39,7 @@ class Casting:
             backends.check_capabilities(role, role.as_root)
             for child in children.values():
                 backends.check_capabilities(child, child.as_child)
+        check_graph({name: role.profile for name, role in roles.items()}, resolve)
         return roles
 
     def _role(self, profile: Profile, children: dict[str, Role]) -> Role:
@@ -52,7 +54,6 @@ class Casting:
         if children:
             tools += delegation.parent_tools(children, backend.capabilities)
         child_tools = delegation.child_tools() if backend.capabilities.supports_tools else []
-        _check_names([*tools, *child_tools])
         return Role(
             profile,
             backend,
@@ -78,11 +79,3 @@ class Casting:
             ),
             commons=self.commons,
         )
-
-
-def _check_names(tools: list[Tool]) -> None:
-    for name, uses in collections.Counter([RESULT_TOOL, *(t.spec.name for t in tools)]).items():
-        if uses > 1:
-            raise ProfileError(
-                f"Two tools are named {name!r}, counting the runtime's own. Rename one."
-            )

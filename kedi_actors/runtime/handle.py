@@ -6,7 +6,7 @@ from kedi_actors.actors.attempt import current_attempt
 from kedi_actors.actors.lifecycle import State, Status
 from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.actors.task import SubagentResult, Task
-from kedi_actors.errors import KediError, SubagentError
+from kedi_actors.errors import KediError, StateError, SubagentError
 from kedi_actors.schemas import output_for
 
 
@@ -61,13 +61,20 @@ class SubagentTask:
     async def wait(self) -> SubagentResult:
         """Return the final result or raise the failure, the same every time.
 
-        Cancelling this wait doesn't cancel the task.
+        Cancelling this wait doesn't cancel the task. With a state file, the outcome is on disk
+        first, or else this raises `StateError`.
         """
         self._owner.check_open()
         task, host = self._task, self._owner.host
         if self._called_from_inside():
             raise SubagentError(f"A tool of {task} can't wait for it to end.", task.run_id)
         await host.call(task.done.wait)
+        try:
+            if archive := self._owner.archive:
+                await host.call(archive.saved, task)
+        except StateError:
+            host.tell(self._owner.observe, task)
+            raise
         host.tell(self._owner.observe, task)
         if isinstance(task.outcome, KediError):
             raise task.outcome.with_traceback(None)

@@ -1,21 +1,23 @@
 """The runtime: a checked set of profiles, from which scopes are opened."""
 
 import math
+import os
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
 from typing import Self
 
-import trio
-
+from kedi_actors.actors.confinement import resolve
 from kedi_actors.actors.role import Commons
 from kedi_actors.actors.task import SubagentResult
 from kedi_actors.bridge import loops
-from kedi_actors.bridge.host import find_host
+from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits, count, seconds
-from kedi_actors.policy.profile import Profile
+from kedi_actors.policy.profile import Profile, is_path
 from kedi_actors.runtime.casting import Casting
+from kedi_actors.runtime.leases import lease
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.runtime.statistics import RuntimeStatistics, snapshot
 
@@ -38,6 +40,7 @@ class KediRuntime:
         subagent_timeout: float | None = 600,
         max_concurrent_requests: int | None = None,
         cleanup_timeout: float = 5,
+        subagent_state_path: str | os.PathLike[str] | None = None,
         bridge: loops.Bridge = "auto",
     ) -> None:
         for name, value, kind in (
@@ -48,10 +51,16 @@ class KediRuntime:
                 raise ProfileError(f"{name} must be a {kind.__name__}, not {value!r}.")
         if seconds("cleanup_timeout", cleanup_timeout) in (None, math.inf):
             raise ProfileError("cleanup_timeout must be a finite number of seconds.")
+        path = subagent_state_path
+        if path is not None and not is_path(path):
+            raise ProfileError(f"subagent_state_path must be the path of a file, not {path!r}.")
         self._bridge = loops.choose(bridge)
         self._commons = Commons(
-            cleanup_timeout, count("max_concurrent_requests", max_concurrent_requests)
+            cleanup_timeout,
+            count("max_concurrent_requests", max_concurrent_requests),
+            None if path is None else resolve(Path(path).expanduser()),
         )
+        self._held: dict[Host, list[AbstractAsyncContextManager[object]]] = {}
         self._roles = Casting(
             adapter=adapter,
             model=model,
@@ -62,36 +71,54 @@ class KediRuntime:
         ).cast(profiles)
 
     async def __aenter__(self) -> Self:
-        await find_host(self._bridge).call(trio.lowlevel.checkpoint)
+        """Keep servers, workers and the state file open between scopes. This is optional."""
+        host = find_host(self._bridge)
+        held = host.enter(lease(self._commons, host))
+        await held.__aenter__()
+        self._held.setdefault(host, []).append(held)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        pass
+        host = find_host(self._bridge)
+        held = self._held[host].pop()
+        if not self._held[host]:
+            del self._held[host]
+        await held.__aexit__(None, None, None)
 
     @asynccontextmanager
     async def subagents(
-        self, parent: str | None = None, *, fail_closed: bool = True
+        self, parent: str | None = None, *, owner: str | None = None, fail_closed: bool = True
     ) -> AsyncIterator[SubagentScope]:
         """Open a scope that starts the subagents of `parent`, or with None, root runs.
 
         Leaving it cancels whatever still runs and waits for the teardown. Unless `fail_closed` is
-        off, leaving with a task that was never waited for raises `UnobservedWork`.
+        off, leaving with a task that was never waited for raises `UnobservedWork`. With a state
+        file, scopes that have the same `parent` and `owner` key find each other's finished runs.
         """
         if parent is not None and (not isinstance(parent, str) or parent not in self._roles):
             raise ProfileError(
                 f"{parent!r} is not a profile of this runtime. {suggest(parent, self._roles)}"
             )
+        if owner is not None and not (isinstance(owner, str) and 0 < len(owner) <= 1024):
+            raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")
         role = None if parent is None else self._roles[parent]
         fail_closed = fail_closed and (role is None or role.profile.fail_closed)
-        scope = SubagentScope(find_host(self._bridge), role, self._roles, fail_closed)
+        host = find_host(self._bridge)
+        scope = SubagentScope(host, self._commons, role, self._roles, owner, fail_closed)
         async with scope._open():
             yield scope
 
     async def run(
-        self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
+        self,
+        profile: str,
+        task: str,
+        *,
+        output_type: object = None,
+        final_schema: object = None,
+        owner: str | None = None,
     ) -> SubagentResult:
         """Run one profile as a root, letting its model delegate, and return its result."""
-        async with self.subagents() as agents:
+        async with self.subagents(owner=owner) as agents:
             job = await agents.start(
                 profile, task, output_type=output_type, final_schema=final_schema
             )

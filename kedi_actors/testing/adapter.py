@@ -2,6 +2,7 @@
 
 import functools
 import json
+from typing import Any
 
 import attrs
 
@@ -23,6 +24,12 @@ class ScriptedAdapter(Adapter):
     """Runs a `ScriptedModel` or `offline` with no SDK at all, so it's fast on a virtual clock."""
 
     name = "scripted"
+
+    def dump_state(self, state: _State) -> Any:
+        return [attrs.asdict(message) for message in state.messages]
+
+    def load_state(self, stored: Any) -> _State:
+        return _State(tuple(Message(**message) for message in stored))
 
     async def connect(self, setup: Setup, host: Host) -> Driver:
         model = as_local(setup.model)

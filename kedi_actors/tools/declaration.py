@@ -111,4 +111,7 @@ def current_run() -> RunInfo:
     call = current_call.get(None)
     if call is None:
         raise KediError("current_run() works only inside a host tool that the runtime is running.")
-    return RunInfo(call.attempt.task.run_id, call.attempt.revision, Path.cwd(), call.request.id)
+    task = call.attempt.task
+    return RunInfo(
+        task.run_id, call.attempt.revision, task.ceiling.cwd or Path.cwd(), call.request.id
+    )

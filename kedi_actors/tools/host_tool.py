@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,9 @@ from kedi_actors.bridge.user_code import run_async
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.approval import RISKS, Risk
 from kedi_actors.port import ToolSpec
+from kedi_actors.tools.approvals import Proposal, approved
 from kedi_actors.tools.declaration import declaration_of, is_async_tool, layers
-from kedi_actors.tools.signature import BadArguments, Signature
+from kedi_actors.tools.signature import Signature
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -47,24 +48,21 @@ class HostTool:
         self.spec = ToolSpec(name, description, self._signature.schema, self._risk == "read_only")
 
     async def run(self, call: Call) -> None:
-        try:
-            arguments = self._signature.parse(call.request.arguments)
-        except BadArguments as error:
-            return call.fail(str(error))
-        if objection := call.attempt.task.ceiling.objection(self._classify(arguments)):
-            return call.fail(f"{self.spec.name} was denied: {objection}")
+        arguments = await approved(call, self._review)
+        if arguments is None:
+            return
         label = f"tool {self.spec.name!r}"
         if self._is_async:
             await run_async(lambda: self._await(call, arguments), label, self._library)
         else:
             await run_in_thread(lambda: self._call(call, arguments), label)
-        return None
 
-    def _classify(self, arguments: dict[str, Any]) -> Risk:
+    def _review(self, written: Mapping[str, Any] | str) -> Proposal:
+        arguments = self._signature.parse(written)
         risk: Risk = self._risk(dict(arguments)) if callable(self._risk) else self._risk
         if risk not in RISKS:
             raise ValueError(f"its risk function gave {risk!r}, not one of {RISKS}")
-        return risk
+        return Proposal(arguments, risk)
 
     # These two run where the tool does, and journal its result before anything else can happen.
 

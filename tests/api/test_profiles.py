@@ -43,7 +43,7 @@ async def test_forward_references_and_shared_children_are_fine():
         ({"subagents": [Profile("reviewer")]}, "write 'reviewer' there"),
         ({"tools": ping}, r"Write tools=\[...\]"),
         ({"instructions": ["Be brief."]}, "instructions must be text"),
-        ({"approval": True}, 'approval must be "allow" or "deny"'),
+        ({"approval": True}, 'approval must be "allow", "deny" or a handler'),
         ({"workflow": "swarm"}, "workflow must be"),
         ({"limits": RunBudget()}, "limits must be SubagentUsageLimits"),
         ({"settings": "hot"}, "settings must be a dict"),

@@ -138,7 +138,7 @@ def test_cancellation_at_any_step_leaves_nothing_running(run):
             running = asyncio.create_task(runtime.run("worker", "Work."))
             for _ in range(steps * 3):
                 await asyncio.sleep(0)
-            while running.cancel():
+            while running.cancel():  # noqa: ASYNC110
                 await asyncio.sleep(0)
             assert running.cancelled()
             assert (runtime.statistics().tasks, park.ended) == ((), park.entered.is_set())

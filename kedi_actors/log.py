@@ -1,0 +1,5 @@
+"""The one logger that everything reports to."""
+
+import logging
+
+logger = logging.getLogger("kedi_actors")

@@ -1,0 +1,1 @@
+"""The state file: its format, and reading and replacing it. Everything here may block."""
