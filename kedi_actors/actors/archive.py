@@ -77,7 +77,9 @@ class Archive:
         self, owner: Owner, parent: str | None, roles: dict[str, Role]
     ) -> dict[str, Task]:
         """The finished runs that `parent` has under this owner's key, of profiles it still has."""
-        await self.flush()
+        unwritten = (*self._next.tasks, *self._writing.tasks)
+        if any((task.owner.profile, task.owner.key) == (parent, owner.key) for task in unwritten):
+            await self.flush()
         return {
             run.run_id: self._revive(owner, roles[record.subagent], record, run)
             for record in self._file.conversations()

@@ -112,7 +112,7 @@ class Owner:
 
     async def stored_under(self, parent: str | None, roles: dict[str, Role]) -> dict[str, Task]:
         """What earlier scopes with this key have left for `parent`."""
-        if self.archive is None or self.key is None:
+        if self.archive is None or self.key is None or not roles:
             return {}
         return await self.archive.owned_by(self, parent, roles)
 

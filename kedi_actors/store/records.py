@@ -95,7 +95,8 @@ def _exactly(value: object, kind: type) -> object:
 
 
 _converter = cattrs.Converter(forbid_extra_keys=True)
-_converter.register_structure_hook_func(lambda kind: kind in (str, int, bool), _exactly)
+for _kind in (str, int, bool):
+    _converter.register_structure_hook(_kind, _exactly)
 # What is typed `Any` is JSON already, and if it isn't, `json.dumps` must get to say so.
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
 

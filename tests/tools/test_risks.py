@@ -21,7 +21,7 @@ async def test_a_call_runs_if_allowed_or_if_read_only_under_no_policy(risk, appr
 async def test_an_undeclared_function_is_mutating_and_its_denial_says_how_to_allow_it():
     outcome = await called(act, approval=None)
     assert "it is mutating" in outcome.text
-    assert "Set approval=\"allow\" on 'a'" in outcome.text
+    assert "Set approval=\"allow\" or a handler on 'a'" in outcome.text
 
 
 async def test_a_risk_may_depend_on_the_arguments():

@@ -1,5 +1,6 @@
 """The two adapters on Pydantic AI. They differ only in what carries a request."""
 
+import json
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,25 @@ if TYPE_CHECKING:
     from pydantic_ai import CancellationToken, RunUsage
 
 
-class PydanticAdapter(Adapter):
+class _OnPydanticAI(Adapter):
+    """Its resume state is Pydantic AI's message list, so either adapter continues the other's."""
+
+    @property
+    def state_format(self) -> str:
+        return "pydantic-ai"
+
+    def dump_state(self, state: Any) -> Any:
+        from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+        return ModelMessagesTypeAdapter.dump_python(list(state), mode="json")
+
+    def load_state(self, stored: Any) -> Any:
+        from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+        return tuple(ModelMessagesTypeAdapter.validate_json(json.dumps(stored)))
+
+
+class PydanticAdapter(_OnPydanticAI):
     """Runs Pydantic AI's `Agent` on asyncio, so it works with every provider.
 
     Cancelling `cancellation_token` cancels every run of this adapter, `usage` adds up all that they
@@ -40,7 +59,7 @@ class PydanticAdapter(Adapter):
         return await AgentDriver.connect(self, setup, host)
 
 
-class DirectAdapter(Adapter):
+class DirectAdapter(_OnPydanticAI):
     """The fast path: a small tool loop on Pydantic AI's model layer, natively on Trio."""
 
     name = "direct"
