@@ -2,7 +2,8 @@
 
 import contextvars
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import attrs
@@ -28,6 +29,8 @@ current_attempt: contextvars.ContextVar["Attempt | None"] = contextvars.ContextV
     "kedi_attempt", default=None
 )
 
+_NO_SCOPE = nullcontext()
+
 
 @attrs.define
 class _Batch:
@@ -38,8 +41,7 @@ class _Batch:
 class Attempt:
     """Runs the adapter, and holds the nursery for its tool calls and child tasks.
 
-    Nobody cancels that nursery. Each piece of work has its own scope and its own line in the
-    ledger, so a teardown can stop them in order and can tell which one didn't stop.
+    Each piece of work also has a line in the ledger, so a teardown can tell which didn't stop.
     """
 
     nursery: trio.Nursery
@@ -62,8 +64,9 @@ class Attempt:
         self.unconfirmed: tuple[str, ...] = ()
         self.teardown: Teardown | None = None
         self.closed = False
+        self._verdict: trio.Event | None = None
 
-    def enter(self) -> None:
+    def _enter(self) -> None:
         """Make the calling Trio task, and all that it starts, part of this attempt."""
         current_attempt.set(self)
         current_ledger.set(self.ledger)
@@ -75,27 +78,48 @@ class Attempt:
             yield attempt
             attempt = attempt.task.owner.attempt
 
-    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        if self.fence.cause:
-            return
-        self.enter()
-        task, scope = self.task, trio.CancelScope()
-        async with trio.open_nursery() as self.nursery:
-            work = self.ledger.begin("the adapter call", scope.cancel)
-            try:
-                with scope:
+        """Return once all its Trio tasks have ended and its teardown has had its verdict."""
+        if not self.fence.cause:
+            self._enter()
+            async with trio.open_nursery() as self.nursery:
+                # Shielded because only a teardown stops an attempt, in order and in bounds.
+                self.nursery.cancel_scope.shield = True
+                work = self.ledger.begin("the adapter call")
+                try:
                     await Dialogue(self).run()
-            except CallerCancelled as error:
-                if not self.fence.cause:
-                    task.cancel(str(error))
-            except BaseException as error:
-                _pass_on_ctrl_c(error)
-                if not self.fence.cause:
-                    failure = SubagentFailed(f"{task} failed: {describe(error)}", task.run_id)
-                    failure.__cause__ = error
-                    task.fail(failure)
-            work.end()
+                except BaseException as error:
+                    self._adapter_raised(error)
+                work.end()
+        if not self.closed:
+            self._verdict = trio.Event()
+            with trio.CancelScope(shield=True):  # The teardown bounds this wait.
+                await self._verdict.wait()
+
+    def _adapter_raised(self, error: BaseException) -> None:
+        task = self.task
+        if not _is_failure(error) or self.fence.cause:
+            return
+        if isinstance(error, CallerCancelled):
+            task.cancel(str(error))
+        else:
+            failure = SubagentFailed(f"{task} failed: {describe(error)}", task.run_id)
+            failure.__cause__ = error
+            task.fail(failure)
+
+    def spawn(self, fn: Callable[..., Awaitable[None]], *args: object) -> None:
+        """Start `fn` in this attempt's nursery and context, whoever the caller is."""
+        self.nursery.parent_task.context.copy().run(self.nursery.start_soon, fn, *args)
+
+    def cancel(self) -> None:
+        """Cancel the adapter call and the tools. Child tasks are shielded from this."""
+        if hasattr(self, "nursery"):
+            self.nursery.cancel_scope.cancel()
+
+    def cancel_tools(self) -> None:
+        for call in self.calls:
+            if call.scope:
+                call.scope.cancel()
 
     async def run_calls(self, requests: Sequence[ToolCall]) -> list[Call]:
         calls = [self.task.journal.open(self, request) for request in requests]
@@ -103,6 +127,7 @@ class Attempt:
         for call in calls:
             name = call.request.name
             self.calls[call] = None
+            call.scope = trio.CancelScope() if self.port.stop else None
             self.task.emitter.tool(call.request.id, name, "started", self.revision)
             work = self.ledger.begin(f"tool {name!r}")
             self.nursery.start_soon(self._run_call, call, work, batch, name=name)
@@ -115,14 +140,14 @@ class Attempt:
         current_call.set(call)
         tools, name = self.task.terms.tools.by_name, call.request.name
         try:
-            with call.scope:
+            with call.scope or _NO_SCOPE:
                 if name in tools:
                     await tools[name].run(call)
                 else:
                     call.fail(f"There is no tool named {name!r}. {suggest(name, tools)}")
         except BaseException as error:  # A tool that calls sys.exit() fails only itself.
-            _pass_on_ctrl_c(error)
-            call.crash(error)
+            if _is_failure(error):
+                call.crash(error)
         if call.result:
             self._report(call)
         batch.running -= 1
@@ -157,13 +182,19 @@ class Attempt:
     def close(self) -> None:
         """The teardown is over. Whatever still runs is no longer listened to."""
         self.closed = True
+        if self._verdict is not None:
+            self._verdict.set()
         self.port.release_slots()
         for call in list(self.calls):
             self._report(call)
 
 
-def _pass_on_ctrl_c(error: BaseException) -> None:
-    """Ctrl-C is meant for the application, not for whichever tool it happened to land in."""
-    if BaseExceptionGroup("", [error]).subgroup(KeyboardInterrupt):
-        # Raised again under protection, it goes to the main task.
+def _is_failure(error: BaseException) -> bool:
+    """False for Trio's cancellation, which has done its job on reaching the top of a task."""
+    if isinstance(error, trio.Cancelled):
+        return False
+    group = BaseExceptionGroup("", [error])
+    if group.subgroup(KeyboardInterrupt):
+        # Ctrl-C is meant for the application. Raised again here, it goes to the main task.
         signal.raise_signal(signal.SIGINT)
+    return group.split(trio.Cancelled)[1] is not None

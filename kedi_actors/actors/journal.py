@@ -25,7 +25,8 @@ ERROR_BYTES = 8 * 1024
 class Call:
     attempt: "Attempt"
     request: ToolCall
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    scope: trio.CancelScope | None = None
+    """Its own, if it may have to be cancelled ahead of its attempt."""
     started: bool = False
     result: ToolResult | None = None
     progress: str = ""

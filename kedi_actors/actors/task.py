@@ -1,15 +1,14 @@
 """A task: the logical job, which outlives the attempts that it supervises."""
 
-import contextvars
 import itertools
 import math
 import secrets
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 
+from kedi_actors.actors.alarms import alarms
 from kedi_actors.actors.attempt import Attempt
 from kedi_actors.actors.conversation import Conversation
 from kedi_actors.actors.journal import Journal
@@ -53,9 +52,10 @@ class SubagentResult:
 
 
 class Task:
-    """Moves through `lifecycle.TRANSITIONS`. Its Trio task only holds the nursery and the alarm.
+    """Moves through `lifecycle.TRANSITIONS`. Its Trio task runs one attempt after another.
 
-    The alarm is kept here, outside the attempt's nursery, so it rings on time whatever is stuck.
+    No transition waits for that Trio task, which may be stuck. They are made by whoever brings the
+    news: a sender, the last piece of work to end, or an alarm.
     """
 
     def __init__(
@@ -89,11 +89,9 @@ class Task:
         self.done = trio.Event()
         self._prompt = ""
         self._ending: Checked | KediError | None = None
-        self._context = contextvars.copy_context()
-        self._nursery: trio.Nursery | None = None
+        self._running = False
         self._deadline = trio.current_time() + terms.timeout
         self._join_deadline = math.inf
-        self._alarm = trio.CancelScope()
 
     def __str__(self) -> str:
         return f"{self.role.profile.name!r} ({self.run_id})"
@@ -106,7 +104,7 @@ class Task:
     def status(self) -> Status:
         match self.outcome:
             case None:
-                return "running" if self._nursery else "pending"
+                return "running" if self._running else "pending"
             case SubagentResult():
                 return "completed"
             case SubagentCancelled():
@@ -118,6 +116,7 @@ class Task:
     def launch(self, driver: Driver, prompt: str) -> None:
         self.driver, self._prompt = driver, prompt
         self.owner.nursery.start_soon(self._supervise, name=self.run_id)
+        self._set_alarm()
         self.role.commons.live[self] = None
         self.conversation.live_run_id = self.run_id
         self.emitter.run("started")
@@ -128,11 +127,6 @@ class Task:
         self.state, self.outcome, self.emitter.revision = State.ENDED, outcome, revision
         self.mailbox.close()
         self.done.set()
-
-    def spawn(self, fn: Callable[[], Awaitable[None]]) -> None:
-        """Start `fn` in this task's nursery and context, whoever the caller is."""
-        if self._nursery:
-            self._context.run(self._nursery.start_soon, fn)
 
     # Ways to stop the current attempt.
 
@@ -190,20 +184,11 @@ class Task:
 
     @trio.lowlevel.enable_ki_protection
     async def _supervise(self) -> None:
-        if self.outcome:
-            return
-        async with trio.open_nursery() as self._nursery:
-            # Shielded because a task is only ever stopped by a teardown, in order and in bounds.
-            self._nursery.cancel_scope.shield = True
-            self.spawn(self.attempt.run)
-            while not self.outcome:
-                self._alarm = trio.CancelScope(deadline=min(self._deadline, self._join_deadline))
-                with self._alarm:
-                    await self.done.wait()
-                    return
-                self._ring()
+        self._running = True
+        while not self.outcome:
+            await self.attempt.run()
 
-    def _ring(self) -> None:
+    def ring(self) -> None:
         now = trio.current_time()
         if now >= self._deadline:
             error = SubagentTimeout(
@@ -214,13 +199,17 @@ class Task:
             self._stop(error, "the task timed out")
         if now >= self._join_deadline:
             self.settle(self.attempt)
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        alarms().set(self, min(self._deadline, self._join_deadline))
 
     def join_by(self, attempt: Attempt, deadline: float) -> None:
         """The second phase has begun. The verdict comes at `deadline`, or once nothing is left."""
         attempt.check_joined()
         if not attempt.closed:
             self._join_deadline = deadline
-            self._alarm.deadline = min(self._deadline, deadline)
+            self._set_alarm()
 
     def settle(self, attempt: Attempt) -> None:
         """Give the verdict on a teardown, then replace the attempt or publish the outcome."""
@@ -229,7 +218,6 @@ class Task:
         attempt.close()
         for child in list(attempt.children):
             child.settle(child.attempt)
-        # The alarm isn't moved back. It rings once for nothing, which is cheaper than moving it.
         self._join_deadline = math.inf
         if attempt.ledger or attempt.unconfirmed:
             self._advance(Event.LEFTOVERS)
@@ -238,12 +226,12 @@ class Task:
             self._publish(self._ending)
         else:
             self.attempt = Attempt(self)
-            self.spawn(self.attempt.run)
+        self._set_alarm()
 
     def _give_up_on(self, attempt: Attempt) -> CleanupTimeout:
         above = list(attempt.lineage())[1:]
         for work in attempt.ledger:
-            work.cancel()
+            work.insist()
             self.role.commons.stragglers.adopt(work)
             for ancestor in above:
                 ancestor.inherit(work)

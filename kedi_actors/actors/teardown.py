@@ -2,20 +2,21 @@
 
 The whole subtree is fenced in one step, before anything else can run. Then:
 
-1. Backends that have their own way to stop are asked to. Host tools are cancelled at once.
+1. Backends that have their own way to stop are asked to. Tools are cancelled at once.
 2. All other work is cancelled, and each task waits for its attempt's ledger to empty.
 
 The subtree shares one deadline per phase, so depth costs no time. With no native stop to wait
 for, which is the usual case, both phases begin within the call that asked for the teardown.
 """
 
-import functools
+import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
+from kedi_actors.actors.alarms import alarms
 from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import describe
 
@@ -29,84 +30,67 @@ class Teardown:
     joining: bool = False
     _attempts: list["Attempt"] = attrs.Factory(list)
     """Parents before their children."""
-    _stopping: dict["Attempt", None] = attrs.Factory(dict)
-    """Those whose native stop hasn't answered."""
-    _answered: trio.Event = attrs.field(init=False)
-    """Exists only if there is a first phase."""
+    _awaited: "set[Attempt | Teardown]" = attrs.Factory(set)
+    """Native stops that haven't answered, and first phases that were already under way below."""
+    _followers: tuple["Teardown", ...] = ()
 
     @classmethod
     def begin(cls, top: "Attempt", cause: str) -> None:
         self = cls(top.task.role.commons.cleanup_timeout)
-        earlier = self._fence(top, cause)
-        if self._stopping or earlier:
-            self._answered = trio.Event()
-            for attempt in self._stopping:
-                assert attempt.port.stop
-                scope = trio.CancelScope()
-                work = attempt.ledger.begin("the native stop", scope.cancel)
-                attempt.task.spawn(
-                    functools.partial(self._stop_natively, attempt, attempt.port.stop, scope, work)
-                )
-            if not self._stopping:
-                self._answered.set()
-            top.task.spawn(functools.partial(self._bound_native_stops, [*earlier, self._answered]))
+        self._fence(top, cause)
+        if self._awaited:
+            alarms().set(self, trio.current_time() + self.timeout)
         else:
             self._join()
 
-    def _fence(self, top: "Attempt", cause: str) -> list[trio.Event]:
-        """Enlist the subtree. Returns the first phases of teardowns already under way in it."""
-        earlier, below = [], f"{top.task}, above it, was stopped"
+    def _fence(self, top: "Attempt", cause: str) -> None:
+        below = f"{top.task}, above it, was stopped" if top.children else cause
         pending = [top]
         while pending:
             attempt = pending.pop()
             if other := attempt.teardown:  # It keeps its own deadlines.
                 if not other.joining:
-                    earlier.append(other._answered)
+                    self._awaited.add(other)
+                    other._followers += (self,)
                 continue
             attempt.teardown, attempt.fence.cause = self, cause if attempt is top else below
             self._attempts.append(attempt)
-            if attempt.port.stop:
-                self._stopping[attempt] = None
-            for call in attempt.calls:
-                call.scope.cancel()
+            if stop := attempt.port.stop:
+                self._awaited.add(attempt)
+                work = attempt.ledger.begin("the native stop")
+                attempt.spawn(self._stop_natively, attempt, stop, work)
+                attempt.cancel_tools()
+            else:
+                attempt.cancel()
             for child in attempt.children:
                 child.end_with_owner(below)
                 pending.append(child.attempt)
-        return earlier
 
     @trio.lowlevel.enable_ki_protection
     async def _stop_natively(
-        self,
-        attempt: "Attempt",
-        stop: Callable[[], Awaitable[None]],
-        scope: trio.CancelScope,
-        work: Work,
+        self, attempt: "Attempt", stop: Callable[[], Awaitable[None]], work: Work
     ) -> None:
-        attempt.enter()
-        problem = None
         try:
-            with scope:
-                await stop()
+            await stop()
         except BaseException as error:  # Even a leaked asyncio.CancelledError.
-            problem = f"failed with {describe(error)}"
-        self._answer(attempt, problem)
+            self._doubt(attempt, f"failed with {describe(error)}")
+        self._answered(attempt)
         work.end()
 
-    def _answer(self, attempt: "Attempt", problem: str | None) -> None:
-        if attempt in self._stopping:
-            del self._stopping[attempt]
-            if problem:
-                attempt.unconfirmed += (f"the native stop of {attempt.task} {problem}",)
-            if not self._stopping:
-                self._answered.set()
+    def _doubt(self, attempt: "Attempt", problem: str) -> None:
+        if attempt in self._awaited:
+            attempt.unconfirmed += (f"the native stop of {attempt.task} {problem}",)
 
-    @trio.lowlevel.enable_ki_protection
-    async def _bound_native_stops(self, phases: list[trio.Event]) -> None:
-        with trio.move_on_after(self.timeout):
-            for answered in phases:
-                await answered.wait()
-        for attempt in list(self._stopping):
-            self._answer(attempt, f"wasn't confirmed within {self.timeout:g} s")
+    def _answered(self, awaited: "Attempt | Teardown") -> None:
+        self._awaited.discard(awaited)
+        if not self._awaited and not self.joining:
+            alarms().set(self, math.inf)
+            self._join()
+
+    def ring(self) -> None:
+        for attempt in self._attempts:
+            self._doubt(attempt, f"wasn't confirmed within {self.timeout:g} s")
+        self._awaited.clear()
         self._join()
 
     def _join(self) -> None:
@@ -114,6 +98,9 @@ class Teardown:
         deadline = trio.current_time() + self.timeout
         attempts, self._attempts = self._attempts, []
         for attempt in reversed(attempts):
+            attempt.cancel()
             for work in attempt.ledger:
                 work.cancel()
             attempt.task.join_by(attempt, deadline)
+        for follower in self._followers:
+            follower._answered(self)

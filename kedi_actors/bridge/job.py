@@ -44,12 +44,12 @@ class Job(Generic[T]):
         await trio.lowlevel.checkpoint_if_cancelled()
         self._loop.call_soon_threadsafe(self._start, fn, context=contextvars.copy_context())
         self._work = ledger.begin(f"{label} (asyncio)", self.cancel)
+        self._work.insist = lambda: post_to_loop(self._loop, self._cancel_all)
         try:
             await self._returned.wait()
         except BaseException:
             # Abandoned, not forgotten: the ledger lists the job until the last of it has ended.
-            if not self._cancel_requested:
-                self.cancel()
+            self.cancel()
             raise
         if self._outcome is None:
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -57,9 +57,10 @@ class Job(Generic[T]):
         return self._outcome.unwrap()
 
     def cancel(self) -> None:
-        """The first call lets each task clean up its own. A second one spares nothing."""
-        post_to_loop(self._loop, self._cancel_all if self._cancel_requested else self._cancel)
-        self._cancel_requested = True
+        """Only once, since asyncio would deliver a second one in the middle of the cleanup."""
+        if not self._cancel_requested:
+            self._cancel_requested = True
+            post_to_loop(self._loop, self._cancel)
 
     def _start(self, fn: Callable[[], Awaitable[T]]) -> None:
         _current.set(self)

@@ -18,10 +18,12 @@ class Work:
     label: str
     cancel: Callable[[], None] = _nothing
     """Asks it to stop. Only `end` says that it has."""
-    _ledgers: list["Ledger"] = attrs.Factory(list)
+    insist: Callable[[], None] = _nothing
+    """Asks again, at the cost of its cleanup, once it has been given up on."""
+    _ledgers: tuple["Ledger", ...] = ()
 
     def end(self) -> None:
-        ledgers, self._ledgers = self._ledgers, []
+        ledgers, self._ledgers = self._ledgers, ()
         for ledger in ledgers:
             del ledger._work[self]
         for ledger in ledgers:
@@ -44,7 +46,7 @@ class Ledger:
         """Also list work that another ledger began."""
         if work not in self._work:
             self._work[work] = None
-            work._ledgers.append(self)
+            work._ledgers += (self,)
 
     def __iter__(self) -> Iterator[Work]:
         return iter(list(self._work))

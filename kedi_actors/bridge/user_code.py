@@ -21,8 +21,9 @@ async def run_async(
 ) -> Any:
     """Inside an attempt, await `fn()` on `library`, which defaults to the host's."""
     host = current_host.get()
-    side = await host.side(library or host.library)
-    return await side.run(fn, label)
+    if (library or host.library) == "trio":
+        return await fn()
+    return await (await host.side("asyncio")).run(fn, label)
 
 
 async def ask(fn: Callable[..., Any], question: object, label: str) -> Any:
@@ -32,6 +33,6 @@ async def ask(fn: Callable[..., Any], question: object, label: str) -> Any:
     """
     if is_async(fn):
         return await run_async(lambda: fn(question), label)
-    answer = await run_in_thread(lambda: fn(question), label, charged=False)
-    # A lambda around an async function looks like a plain one.
+    # A lambda around an async function looks like a plain one. Trio refuses a bare coroutine.
+    (answer,) = await run_in_thread(lambda: [fn(question)], label, charged=False)
     return await run_async(lambda: answer, label) if inspect.isawaitable(answer) else answer

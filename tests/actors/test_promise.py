@@ -222,7 +222,7 @@ async def play(commands, random):
     await settle()
     world.audit()
     assert runtime.statistics().tasks == ()
-    assert trio.lowlevel.current_statistics().tasks_living <= tasks + 1  # The bridge's own.
+    assert trio.lowlevel.current_statistics().tasks_living <= tasks + 1  # The alarms' own.
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
