@@ -23,6 +23,8 @@ class Adapter(abc.ABC):
     name: str
     extra: str | None = None
     capabilities = Capabilities()
+    needs_stand_in = True
+    """Whether the runtime must run a local model, such as `offline`, in this adapter's place."""
 
     def __init__(self, model: object = None) -> None:
         self.model = model

@@ -18,9 +18,15 @@ tell: they never block or raise, and they take effect in the order called.
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
+
+T = TypeVar("T")
+
+Serve: TypeAlias = Callable[[Callable[[T], None]], Awaitable[None]]
+"""Passes what it offers to its argument, then runs until cancelled. Its cleanup must be bounded."""
 
 
 @attrs.frozen(kw_only=True)
@@ -34,6 +40,9 @@ class Capabilities:
     supports_live_input: bool = True
     supports_stream_events: bool = True
     supports_token_limits: bool = True
+    supports_tool_limits: bool = True
+    supports_sandbox: bool = True
+    """False if it has tools of its own that `sandbox` can't bind."""
 
 
 @attrs.frozen(kw_only=True)
@@ -102,6 +111,14 @@ class Port(Protocol):
         """The object schema that the answer must fit, or None for a text run."""
 
     @property
+    def cwd(self) -> Path:
+        """Resolved. The backend's own tools may write nowhere else."""
+
+    @property
+    def sandbox(self) -> str | None:
+        """The run's level, if it or an ancestor names one."""
+
+    @property
     def state(self) -> Any:
         """What `save` was last given in this conversation, or None at its beginning."""
 
@@ -116,6 +133,21 @@ class Port(Protocol):
 
     async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
         """Look up calls of an earlier attempt: the real result, or why there is none."""
+
+    async def begin_native(self, call: ToolCall, risk: str) -> dict[str, Any] | ToolResult:
+        """Charge and approve a call that the backend runs itself.
+
+        Returns the denial, or the arguments to run it with, which a handler may have edited.
+        """
+
+    async def keep(self, serve: Serve[T]) -> T:
+        """On Trio, get the task's one lasting resource, starting it if it isn't running.
+
+        It outlives attempts. When the task ends it's cancelled, and joined like any other work.
+        """
+
+    def end_native(self, result: ToolResult) -> None:
+        """A call that `begin_native` allowed has run."""
 
     def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
         """This input and these results are in the saved state and are being sent right now."""

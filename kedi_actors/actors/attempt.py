@@ -4,7 +4,7 @@ import contextvars
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import trio
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 current_attempt: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar(
     "kedi_attempt", default=None
 )
+
+Run: TypeAlias = Callable[[Call], Awaitable[None]]
 
 _NO_SCOPE = nullcontext()
 
@@ -121,7 +123,8 @@ class Attempt:
             if call.scope:
                 call.scope.cancel()
 
-    async def run_calls(self, requests: Sequence[ToolCall]) -> list[Call]:
+    async def run_calls(self, requests: Sequence[ToolCall], run: Run | None = None) -> list[Call]:
+        """Run each call with `run`, or else with the tool that it names."""
         calls = [self.task.journal.open(self, request) for request in requests]
         batch = _Batch(len(calls))
         for call in calls:
@@ -130,18 +133,20 @@ class Attempt:
             call.scope = trio.CancelScope() if self.port.stop else None
             self.task.emitter.tool(call.request.id, name, "started", self.revision)
             work = self.ledger.begin(f"tool {name!r}")
-            self.nursery.start_soon(self._run_call, call, work, batch, name=name)
+            self.nursery.start_soon(self._run_call, call, run, work, batch, name=name)
         if calls:
             await batch.ended.wait()
         return calls
 
     @trio.lowlevel.enable_ki_protection
-    async def _run_call(self, call: Call, work: Work, batch: _Batch) -> None:
+    async def _run_call(self, call: Call, run: Run | None, work: Work, batch: _Batch) -> None:
         current_call.set(call)
         tools, name = self.task.terms.tools.by_name, call.request.name
         try:
             with call.scope or _NO_SCOPE:
-                if name in tools:
+                if run:
+                    await run(call)
+                elif name in tools:
                     await tools[name].run(call)
                 else:
                     call.fail(f"There is no tool named {name!r}. {suggest(name, tools)}")
@@ -149,13 +154,13 @@ class Attempt:
             if _is_failure(error):
                 call.crash(error)
         if call.result:
-            self._report(call)
+            self.report(call)
         batch.running -= 1
         if not batch.running:
             batch.ended.set()
         work.end()
 
-    def _report(self, call: Call) -> None:
+    def report(self, call: Call) -> None:
         if call in self.calls:
             del self.calls[call]
             result, request = call.result, call.request
@@ -186,7 +191,7 @@ class Attempt:
             self._verdict.set()
         self.port.release_slots()
         for call in list(self.calls):
-            self._report(call)
+            self.report(call)
 
 
 def _is_failure(error: BaseException) -> bool:

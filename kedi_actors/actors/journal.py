@@ -6,7 +6,7 @@ it runs on, so no cancellation can come between a result and the record of it.
 
 import contextvars
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -32,6 +32,8 @@ class Call:
     progress: str = ""
     """What the model should know if the call is cut off."""
     waiting_on: str = "tool"
+    approved: dict[str, Any] | None = None
+    """For a call that the backend runs itself, the arguments that it may use."""
 
     def begin(self) -> None:
         """The last check before the tool has any effect."""

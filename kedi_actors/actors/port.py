@@ -1,8 +1,10 @@
 """The runtime's end of the port: where an adapter's calls meet the fence and the budgets."""
 
+import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 import trio
@@ -11,10 +13,13 @@ from kedi_actors import text
 from kedi_actors.actors.mailbox import Letter
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.events import new_message_id
-from kedi_actors.port import Input, ToolCall, ToolResult, ToolSpec
+from kedi_actors.policy.approval import Risk
+from kedi_actors.port import Input, Serve, ToolCall, ToolResult, ToolSpec
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
+
+T = TypeVar("T")
 
 
 @attrs.define(eq=False)
@@ -44,6 +49,14 @@ class AttemptPort:
     def output_schema(self) -> dict[str, Any] | None:
         output = self._attempt.task.output
         return output.envelope if output else None
+
+    @property
+    def cwd(self) -> Path:
+        return self._attempt.task.ceiling.cwd or Path.cwd()
+
+    @property
+    def sandbox(self) -> str | None:
+        return self._attempt.task.ceiling.sandbox
 
     @property
     def state(self) -> Any:
@@ -81,14 +94,38 @@ class AttemptPort:
         self.in_flight += 1
 
     async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        self._admit_calls(len(calls))
+        ended = await self._attempt.run_calls(calls)
+        self._attempt.fence.check()
+        return [call.outcome() for call in ended]
+
+    async def begin_native(self, call: ToolCall, risk: str) -> dict[str, Any] | ToolResult:
+        attempt = self._attempt
+        self._admit_calls(1)
+        gate = functools.partial(attempt.task.role.gate, cast(Risk, risk))
+        (begun,) = await attempt.run_calls([call], gate)
+        if attempt.fence.cause:
+            begun.started = False  # The backend never hears that it was allowed.
+            attempt.fence.check()
+        return begun.outcome() if begun.approved is None else begun.approved
+
+    def end_native(self, result: ToolResult) -> None:
+        for call in list(self._attempt.calls):
+            if call.request.id == result.call_id:
+                (call.fail if result.is_error else call.succeed)(result.text)
+                self._attempt.report(call)
+
+    async def keep(self, serve: Serve[T]) -> T:
+        self._attempt.fence.check()
+        offer: T = await self._attempt.task.keep(serve).offered()
+        return offer
+
+    def _admit_calls(self, count: int) -> None:
         attempt = self._attempt
         attempt.fence.check()
         # Whatever the adapter does, a parent must not hold a slot that its child needs.
         self.release_slots()
-        self._charge(attempt.task.account.reserve_tool_calls, len(calls))
-        ended = await attempt.run_calls(calls)
-        attempt.fence.check()
-        return [call.outcome() for call in ended]
+        self._charge(attempt.task.account.reserve_tool_calls, count)
 
     async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
         return [self._attempt.task.journal.result_of(call_id) for call_id in call_ids]
@@ -110,8 +147,9 @@ class AttemptPort:
                 self._attempt.task.fail(error)
 
     def say(self, message: str) -> None:
-        if not self._attempt.fence.cause:
-            self._attempt.task.emitter.message("commentary", text.clean(message))
+        task = self._attempt.task
+        if not self._attempt.fence.cause and task.role.backend.capabilities.supports_stream_events:
+            task.emitter.message("commentary", text.clean(message))
 
     def save(self, state: Any) -> None:
         if not self._attempt.closed:

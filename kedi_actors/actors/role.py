@@ -1,7 +1,7 @@
 """A role: a profile with everything about it resolved, once, for one runtime."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -12,6 +12,7 @@ from kedi_actors.actors.services import Services
 from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.ledger import Ledger
 from kedi_actors.errors import ProfileError
+from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
@@ -35,6 +36,9 @@ class Backend(Protocol):
 
     @property
     def model(self) -> object: ...
+
+    @property
+    def needs_stand_in(self) -> bool: ...
 
     @property
     def state_format(self) -> str: ...
@@ -123,6 +127,8 @@ class Role:
     as_child: Terms
     as_root: Terms
     commons: Commons
+    gate: Callable[[Risk, "Call"], Awaitable[None]]
+    """Approves the calls that its backend runs itself."""
     sources: tuple[ToolSource, ...] = ()
     _connected: tuple[Host, Driver] | None = None
 

@@ -4,40 +4,61 @@ A service starts on first need, in a Trio task outside every attempt, so no tear
 stops when the last lease ends. Each open scope holds one, and so does `async with runtime`.
 """
 
-import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import trio
 
 from kedi_actors.errors import ScopeClosed
 from kedi_actors.log import logger
+from kedi_actors.port import Serve
 
 T = TypeVar("T")
 
-Serve: TypeAlias = Callable[[Callable[[T], None]], Awaitable[None]]
-"""Passes what it offers to its argument, then runs until cancelled. Its cleanup must be bounded."""
-
 
 @attrs.define(eq=False)
-class _Service:
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    settled: trio.Event = attrs.Factory(trio.Event)
+class Service:
+    # Shielded because it's stopped by whoever holds it, and only once nothing can be using it.
+    scope: trio.CancelScope = attrs.Factory(lambda: trio.CancelScope(shield=True))
     ended: trio.Event = attrs.Factory(trio.Event)
-    offer: Any = None
-    error: Exception | None = None
+    _settled: trio.Event = attrs.Factory(trio.Event)
+    _offer: Any = None
+    _error: Exception | None = None
 
-    def started(self, offer: object) -> None:
-        self.offer = offer
-        self.settled.set()
+    async def offered(self) -> Any:
+        await self._settled.wait()
+        if self._error:
+            raise self._error
+        return self._offer
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, serve: Serve[Any], on_end: Callable[[], object]) -> None:
+        error: Exception = ScopeClosed("A server was stopped before it had started.")
+        try:
+            with self.scope:
+                await serve(self._started)
+        except Exception as raised:
+            error = raised
+            if self._settled.is_set():
+                logger.exception("A server or worker failed.")
+        finally:
+            if not self._settled.is_set():
+                self._error = error
+                self._settled.set()
+            self.ended.set()
+            on_end()
+
+    def _started(self, offer: object) -> None:
+        self._offer = offer
+        self._settled.set()
 
 
 @attrs.define
 class Services:
     _leases: int = 0
-    _running: dict[Hashable, _Service] = attrs.Factory(dict)
+    _running: dict[Hashable, Service] = attrs.Factory(dict)
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
@@ -57,33 +78,13 @@ class Services:
         if not self._leases:  # A straggler is asking, and nobody would stop what it started.
             raise ScopeClosed("The scope has closed, and its servers and workers with it.")
         if service is None:
-            service = self._running[key] = _Service()
-            trio.lowlevel.spawn_system_task(
-                self._run, key, service, serve, context=contextvars.Context()
-            )
-        await service.settled.wait()
-        if service.error:
-            raise service.error
-        offer: T = service.offer
+            service = self._running[key] = Service()
+            service.scope.shield = False  # A system task must also end with its Trio run.
+            trio.lowlevel.spawn_system_task(service.run, serve, lambda: self._running.pop(key))
+        offer: T = await service.offered()
         return offer
 
-    async def _run(self, key: Hashable, service: _Service, serve: Serve[Any]) -> None:
-        try:
-            with service.scope:
-                await serve(service.started)
-        except Exception as error:
-            if service.settled.is_set():
-                logger.exception("A shared server or worker failed.")
-            else:
-                service.error = error
-        finally:
-            del self._running[key]
-            if not service.settled.is_set() and not service.error:
-                service.error = ScopeClosed("The scope closed before its server had started.")
-            service.settled.set()
-            service.ended.set()
-
-    async def _stop(self, services: list[_Service]) -> None:
+    async def _stop(self, services: list[Service]) -> None:
         for service in services:
             service.scope.cancel()
         # Shielded so that no process outlives the scope. Each service bounds its own cleanup.

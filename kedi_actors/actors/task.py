@@ -1,5 +1,6 @@
 """A task: the logical job, which outlives the attempts that it supervises."""
 
+import contextvars
 import itertools
 import math
 import secrets
@@ -15,13 +16,15 @@ from kedi_actors.actors.journal import Journal
 from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State, Status
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.role import Role, Terms
+from kedi_actors.actors.services import Service
 from kedi_actors.actors.teardown import Teardown
+from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
 from kedi_actors.log import logger
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
-from kedi_actors.port import Driver
+from kedi_actors.port import Driver, Serve
 from kedi_actors.schemas import Checked, Output
 from kedi_actors.usage import Usage
 
@@ -90,6 +93,8 @@ class Task:
         self._prompt = ""
         self._ending: Checked | KediError | None = None
         self._running = False
+        self._scratch: dict[object, Any] | None = None
+        self._kept: tuple[Service, Work] | None = None
         self._deadline = trio.current_time() + terms.timeout
         self._join_deadline = math.inf
 
@@ -112,6 +117,23 @@ class Task:
             case SubagentTimeout():
                 return "timed_out"
         return "failed"
+
+    @property
+    def scratch(self) -> dict[object, Any]:
+        """For tools to keep what must outlive an attempt, and end with the task."""
+        if self._scratch is None:
+            self._scratch = {}
+        return self._scratch
+
+    def keep(self, serve: Serve[Any]) -> Service:
+        """Its backend's lasting resource, which runs beside its attempts and ends with the last."""
+        if self._kept is None or self._kept[0].ended.is_set():
+            service = Service()
+            work = Work(self.run_id, f"the {self.role.backend.name} backend", service.scope.cancel)
+            self._kept = service, work
+            # In an empty context, so that what it starts is charged to no attempt.
+            contextvars.Context().run(self.owner.nursery.start_soon, service.run, serve, work.end)
+        return self._kept[0]
 
     def launch(self, driver: Driver, prompt: str) -> None:
         self.driver, self._prompt = driver, prompt
@@ -167,7 +189,15 @@ class Task:
         self.mailbox.close()
         if isinstance(ending, SubagentCancelled | SubagentTimeout):
             self._count_stragglers()
+        if self.attempt.teardown and self.attempt.teardown.joining:
+            self._stop_kept()
         return True
+
+    def _stop_kept(self) -> None:
+        if self._kept and not self._kept[0].ended.is_set():
+            work = self._kept[1]
+            self.attempt.ledger.adopt(work)
+            work.cancel()
 
     def _count_stragglers(self) -> None:
         # Stopping a task promises that nothing below it runs. A task that ends by itself makes no
@@ -206,6 +236,8 @@ class Task:
 
     def join_by(self, attempt: Attempt, deadline: float) -> None:
         """The second phase has begun. The verdict comes at `deadline`, or once nothing is left."""
+        if self._ending:
+            self._stop_kept()
         attempt.check_joined()
         if not attempt.closed:
             self._join_deadline = deadline
@@ -262,11 +294,13 @@ class Task:
                 self.run_id, self.role.profile.name, summary, result, ending.output, usage
             )
             self.conversation.record(self.run_id, self._prompt, summary, result, self.resume_state)
-            if self.output is None:
+            if self.output is None and self.role.backend.capabilities.supports_stream_events:
                 self.emitter.message("final", summary)
             self.emitter.run("completed", usage)
         self._deadline, self.ended_as = math.inf, next(_endings)
-        self.resume_state, self._prompt = None, ""
+        if self._kept:  # Only after a failed redirect is it still running.
+            self._kept[1].cancel()
+        self.resume_state, self._prompt, self._scratch, self._kept = None, "", None, None
         del self.role.commons.live[self]
         self.done.set()
         self.owner.child_ended(self)

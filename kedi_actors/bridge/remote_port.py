@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from kedi_actors.bridge.host import Host
-from kedi_actors.port import Input, Port, ToolCall, ToolResult
+from kedi_actors.port import Input, Port, Serve, ToolCall, ToolResult
+
+T = TypeVar("T")
 
 
 class RemotePort:
@@ -17,6 +19,7 @@ class RemotePort:
         self.conversation_id = port.conversation_id
         self.tools = port.tools
         self.output_schema = port.output_schema
+        self.cwd, self.sandbox = port.cwd, port.sandbox
         self.state = port.state
 
     async def take_input(self) -> list[Input]:
@@ -30,6 +33,15 @@ class RemotePort:
 
     async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
         return await self._host.call(self._port.results_of, call_ids)
+
+    async def begin_native(self, call: ToolCall, risk: str) -> dict[str, Any] | ToolResult:
+        return await self._host.call(self._port.begin_native, call, risk)
+
+    async def keep(self, serve: Serve[T]) -> T:
+        raise TypeError("Get a lasting resource on Trio, before crossing the bridge.")
+
+    def end_native(self, result: ToolResult) -> None:
+        self._host.tell(self._port.end_native, result)
 
     def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
         self._host.tell(self._port.confirm_delivery, input_ids, call_ids)

@@ -1,7 +1,7 @@
 import pytest
 
 from kedi_adapters import DirectAdapter, PydanticAdapter
-from tests.conformance.backends import CHAT
+from tests.conformance.backend import CHAT
 from tests.conformance.stage import Stage
 
 

@@ -13,7 +13,7 @@ from pydantic_ai.models import infer_model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
 
-from tests.conformance.backends import CHAT, MESSAGES, RESPONSES
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.model_server import Hold, Status
 
 HELLO = [ModelRequest.user_text_prompt("Hello.")]

@@ -12,7 +12,7 @@ from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
 from kedi_actors.testing import ScriptedModel, call, result, tokens
 from kedi_adapters import DirectAdapter, PydanticAdapter
 from kedi_adapters.pydantic import models
-from tests.conformance.backends import CHAT, MESSAGES, RESPONSES
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.stage import TASK, Stage, Tools
 from tests.model_server import Call
 

@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from kedi_actors import BudgetExceeded, RunBudget, SubagentCancelled, SubagentFailed
 from kedi_adapters import PydanticAdapter
-from tests.conformance.backends import CHAT
+from tests.conformance.backend import CHAT
 from tests.conformance.stage import DELIVERED, TASK, UNDELIVERED, Stage, Tools, order
 from tests.model_server import Call, Hold
 

@@ -5,7 +5,7 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 from kedi_actors import SubagentFailed
-from tests.conformance.backends import CHAT, MESSAGES, RESPONSES
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.stage import TASK, Stage, Tools
 from tests.model_server import Call, Reply, Text
 

@@ -5,7 +5,7 @@ from pydantic_ai.exceptions import ModelHTTPError
 
 from kedi_actors import BudgetExceeded, SubagentFailed, SubagentUsageLimits
 from kedi_adapters import retries
-from tests.conformance.backends import CHAT, MESSAGES, RESPONSES
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.stage import DELIVERED, TASK, Stage, order
 from tests.model_server import Hold, Status
 

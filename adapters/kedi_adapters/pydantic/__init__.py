@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class _OnPydanticAI(Adapter):
     """Its resume state is Pydantic AI's message list, so either adapter continues the other's."""
 
+    needs_stand_in = False
+
     @property
     def state_format(self) -> str:
         return "pydantic-ai"

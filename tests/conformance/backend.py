@@ -1,10 +1,9 @@
-"""The backends that the suite runs on. Each runs the tests that its capabilities allow."""
+"""A backend: one way to run an adapter. It runs the tests that its capabilities allow."""
 
 from contextlib import contextmanager
 
 import attrs
 
-from kedi_adapters import DirectAdapter, PydanticAdapter
 from tests.model_server import Call
 
 CHAT = "openai-chat:gpt-4o-mini"
@@ -14,7 +13,7 @@ MESSAGES = "anthropic:claude-sonnet-4-6"
 
 @attrs.frozen
 class Backend:
-    """One way to run an adapter. Where an SDK differs from these defaults, subclass this."""
+    """Where an SDK differs from these defaults, subclass this."""
 
     id: str
     adapter: type
@@ -37,13 +36,3 @@ class Backend:
     def tools(self, request):
         """The schemas of the tools that a request offers, by their names on the host."""
         return request.tools
-
-
-BACKENDS = [
-    Backend("direct-chat", DirectAdapter, CHAT),
-    Backend("direct-responses", DirectAdapter, RESPONSES),
-    Backend("direct-messages", DirectAdapter, MESSAGES),
-    Backend("pydantic-thread-messages", PydanticAdapter, MESSAGES, "thread"),
-    # "auto" is trio-asyncio on every Python that can run it.
-    Backend("pydantic-auto-responses", PydanticAdapter, RESPONSES),
-]
