@@ -30,6 +30,7 @@ from kedi_actors.events import (
 from kedi_actors.lang.program import Program, compile_program
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
+from kedi_actors.policy.mcp_server import McpServer
 from kedi_actors.policy.profile import Profile
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.observation import observe_agent_events
@@ -53,6 +54,7 @@ __all__ = [
     "InvalidResult",
     "KediError",
     "KediRuntime",
+    "McpServer",
     "Profile",
     "ProfileError",
     "Program",

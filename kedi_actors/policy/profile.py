@@ -11,6 +11,7 @@ import attrs
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.approval import Approval
 from kedi_actors.policy.limits import MAX_STARTS, SubagentUsageLimits, count, seconds
+from kedi_actors.policy.mcp_server import McpServer
 
 T = TypeVar("T")
 
@@ -40,6 +41,19 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 def _functions(functions: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
     return _listed("tools", functions)
+
+
+def _servers(servers: Iterable[McpServer]) -> tuple[McpServer, ...]:
+    # The value isn't quoted, as a URL or a dict in the wrong place may hold a secret.
+    if isinstance(servers, Iterable):
+        listed = tuple(servers)
+        if all(isinstance(server, McpServer) for server in listed):
+            return listed
+    raise ProfileError("mcp must be a list of servers. Write mcp=[McpServer(...)].")
+
+
+def _folders(folders: Iterable[str | os.PathLike[str]]) -> tuple[str | os.PathLike[str], ...]:
+    return _listed("skills", folders)
 
 
 def _frozen(settings: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -73,6 +87,10 @@ class Profile:
     tools: tuple[Callable[..., Any], ...] = attrs.field(
         default=(), kw_only=True, converter=_functions
     )
+    mcp: tuple[McpServer, ...] = attrs.field(default=(), kw_only=True, converter=_servers)
+    skills: tuple[str | os.PathLike[str], ...] = attrs.field(
+        default=(), kw_only=True, converter=_folders
+    )
     subagents: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_names)
     workflow: Literal["delegate"] = attrs.field(default="delegate", kw_only=True)
     max_agents: int | None = attrs.field(default=None, kw_only=True)
@@ -98,6 +116,7 @@ class Profile:
         for field, valid, wanted in (
             ("description", isinstance(self.description, str), "text"),
             ("instructions", isinstance(self.instructions, str), "text"),
+            ("skills", all(map(is_path, self.skills)), "paths of folders"),
             ("subagents", all(isinstance(name, str) for name in self.subagents), "profile names"),
             ("workflow", self.workflow == "delegate", '"delegate"'),
             ("approval", _is_approval(self.approval), '"allow", "deny" or a handler function'),

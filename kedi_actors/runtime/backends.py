@@ -22,6 +22,8 @@ def find(adapter: object) -> Backend:
                 f"{'A model goes in model=.' if is_model else suggest(adapter, installed())}"
             )
         adapter = installed()[adapter].load()()
+    if not isinstance(adapter, type) and hasattr(type(adapter), "resolve"):  # A LazyAdapter.
+        adapter = adapter.resolve()  # type: ignore[attr-defined]
     if isinstance(adapter, type) or not isinstance(adapter, Backend):
         remedy = f"Write {adapter.__name__}()." if isinstance(adapter, type) else ""
         raise ProfileError(
@@ -42,6 +44,8 @@ def check_capabilities(role: Role, terms: Terms) -> None:
     )
     for asked, supported, what in (
         (profile.tools, can.supports_tools, "call host tools"),
+        (profile.mcp, can.supports_tools, "call the tools of mcp servers"),
+        (profile.skills, can.supports_tools, "read skills through tools"),
         (profile.subagents, can.supports_subagents, "delegate to subagents"),
         (role.output, can.supports_structured_results, "give structured results"),
         (any(token_limits), can.supports_token_limits, "enforce a token limit"),

@@ -8,12 +8,14 @@ import attrs
 from kedi_actors.actors.confinement import resolve
 from kedi_actors.actors.role import Commons, Role, Terms, Tool, Toolbox
 from kedi_actors.errors import ProfileError
+from kedi_actors.models.offline import as_local
 from kedi_actors.policy.ceiling import check_graph
 from kedi_actors.policy.graph import children_first
 from kedi_actors.policy.limits import ROOT_LIMITS, RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
 from kedi_actors.port import Setup
 from kedi_actors.runtime import backends
+from kedi_actors.runtime.stand_in import StandIn
 from kedi_actors.schemas import output_for
 
 
@@ -44,13 +46,21 @@ class Casting:
 
     def _role(self, profile: Profile, children: dict[str, Role]) -> Role:
         # These load pydantic, which `import kedi_actors` shouldn't have to wait for.
-        from kedi_actors.tools import delegation
+        from kedi_actors.tools import delegation, native
         from kedi_actors.tools.host_tool import HostTool
+        from kedi_actors.tools.mcp.source import McpSource
 
         backend = backends.find(profile.adapter or self.adapter)
         models = (profile.model, backend.model, self.model)
         model = next((model for model in models if model is not None), None)
+        if backend.needs_stand_in and as_local(model):
+            backend = StandIn(backend.name, backend.capabilities, model)
         tools: list[Tool] = [HostTool(fn) for fn in profile.tools]
+        if profile.skills:
+            from kedi_actors.tools.skills.shelf import Shelf  # Loads PyYAML.
+
+            shelf = Shelf(profile.skills)
+            tools += [HostTool(shelf.list_skills), HostTool(shelf.read_skill)]
         if children:
             tools += delegation.parent_tools(children, backend.capabilities)
         child_tools = delegation.child_tools() if backend.capabilities.supports_tools else []
@@ -78,4 +88,6 @@ class Casting:
                 self.budget,
             ),
             commons=self.commons,
+            gate=native.gate,
+            sources=(McpSource(profile.mcp),) if profile.mcp else (),
         )

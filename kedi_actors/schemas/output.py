@@ -67,7 +67,7 @@ def output_for(output_type: object | None, final_schema: object | None) -> Outpu
     if output_type is not None and final_schema is not None:
         raise ProfileError("Both output_type and final_schema were given. Pass only one of them.")
     if final_schema is not None:
-        return _for_schema(_snapshot(final_schema))
+        return _for_schema(snapshot(final_schema))
     if output_type is None:
         return None
     try:
@@ -77,7 +77,8 @@ def output_for(output_type: object | None, final_schema: object | None) -> Outpu
     return _for_type(output_type, repr(output_type))
 
 
-def _snapshot(schema: object) -> str:
+def snapshot(schema: object) -> str:
+    """A schema as JSON text. Raises `ProfileError` unless it is plain JSON within the limits."""
     if not isinstance(schema, dict | bool):
         kind = "class" if isinstance(schema, type) else type(schema).__name__
         raise ProfileError(

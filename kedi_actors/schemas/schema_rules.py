@@ -5,7 +5,7 @@ from typing import Any
 
 from kedi_actors.schemas import cost, isolation, worker
 from kedi_actors.schemas.envelope import embed, wrap
-from kedi_actors.schemas.verdicts import Mismatch
+from kedi_actors.schemas.verdicts import Mismatch, Problem
 from kedi_actors.schemas.vetting import reads_as_latest, vet
 
 
@@ -17,12 +17,14 @@ class SchemaRules:
         self.envelope = wrap(schema, embedded)
         self._cheap_size = cost.cheap_size(embedded) if embedded else 0
 
+    async def problems(self, value: str) -> list[Problem]:
+        """What is wrong with this JSON text. Raises `Runaway`."""
+        if cost.size(value) <= self._cheap_size:
+            return worker.problems(self.schema, json.loads(value))
+        return await isolation.problems(self.schema, value)
+
     async def check(self, result: str) -> tuple[Any, Any]:
-        if cost.size(result) <= self._cheap_size:
-            problems = worker.problems(self.schema, json.loads(result))
-        else:
-            problems = await isolation.problems(self.schema, result)
-        if problems:
+        if problems := await self.problems(result):
             raise Mismatch.of(problems)
         return json.loads(result), self.load(result)
 

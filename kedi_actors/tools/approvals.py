@@ -1,6 +1,6 @@
 """Putting a call before every approval policy above it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -27,7 +27,7 @@ class Proposal:
         return dict(pydantic_core.to_jsonable_python(self.arguments, fallback=str))
 
 
-Review: TypeAlias = Callable[[Mapping[str, Any] | str], Proposal]
+Review: TypeAlias = Callable[[Mapping[str, Any] | str], Awaitable[Proposal]]
 """Validates and classifies arguments, or raises `BadArguments`."""
 
 
@@ -38,7 +38,7 @@ class _Denied(Exception):
 async def approved(call: Call, review: Review) -> dict[str, Any] | None:
     """The arguments that every policy accepts. On None, `call` has been failed with the reason."""
     try:
-        return (await _settle(call, review, review(call.request.arguments))).arguments
+        return (await _settle(call, review, await review(call.request.arguments))).arguments
     except BadArguments as error:
         call.fail(str(error))
     except _Denied as denial:
@@ -78,7 +78,7 @@ async def _answer(
             case ApprovalDecision(kind="allow"):
                 return proposal
             case ApprovalDecision(kind="edit", arguments=Mapping() as arguments):
-                return review(pydantic_core.to_jsonable_python(dict(arguments)))
+                return await review(pydantic_core.to_jsonable_python(dict(arguments)))
             case ApprovalDecision(kind="deny", reason=reason):
                 problem = f"refused it: {reason}" if reason else "refused it."
             case _:

@@ -57,7 +57,7 @@ class HostTool:
         else:
             await run_in_thread(lambda: self._call(call, arguments), label)
 
-    def _review(self, written: Mapping[str, Any] | str) -> Proposal:
+    async def _review(self, written: Mapping[str, Any] | str) -> Proposal:
         arguments = self._signature.parse(written)
         risk: Risk = self._risk(dict(arguments)) if callable(self._risk) else self._risk
         if risk not in RISKS:

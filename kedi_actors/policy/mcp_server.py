@@ -1,0 +1,132 @@
+"""An MCP server, as users declare it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import attrs
+
+from kedi_actors.errors import ProfileError
+
+SHORTEST_SECRET = 4
+"""Hiding a shorter value, such as the 1 of DEBUG=1, would only garble an error."""
+
+_ENV = re.compile(r"[^=\0]+"), re.compile(r"[^\0]*"), "text without NUL"
+_HEADERS = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~]*"), "one line of ASCII"
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=[?&])[^\s'=&]+=[^\s'&]*")
+
+
+@attrs.frozen(init=False, repr=False)
+class McpServer:
+    """An MCP server: a `command` to start and talk to over stdio, or a streamable HTTP `url`.
+
+    A command gets `args`, and a minimal environment plus `env`. A url gets `headers`. The values
+    of `env` and `headers`, and credentials in a URL, are kept out of its repr and of errors.
+    """
+
+    command: str | None
+    args: tuple[str, ...]
+    env: Mapping[str, str] = attrs.field(hash=False)
+    url: str | None
+    headers: Mapping[str, str] = attrs.field(hash=False)
+
+    def __init__(
+        self,
+        *,
+        command: str | os.PathLike[str] | None = None,
+        args: Sequence[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        if (command is None) == (url is None):
+            raise ProfileError("An MCP server takes a command or a url. Give exactly one of them.")
+        if url is not None and (args or env):
+            raise ProfileError("args and env go with a command. For a url, use headers.")
+        if command is not None and headers:
+            raise ProfileError("headers go with a url. For a command, use env.")
+        if isinstance(args, str) or not isinstance(args, Sequence):
+            raise ProfileError("args must be a list. Write args=[...], an item for each argument.")
+        program = None if command is None else _word("command", command)
+        if program is not None and not program.strip():
+            raise ProfileError("command is blank. Name the program that starts the server.")
+        self.__attrs_init__(
+            program,
+            tuple(_word("Each item of args", arg) for arg in args),
+            _pairs("env", env, *_ENV),
+            None if url is None else _url(url),
+            _pairs("headers", headers, *_HEADERS),
+        )
+
+    def __str__(self) -> str:
+        if self.url:  # Some services put the key in the path.
+            parts = urlsplit(self.url)
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        return redacted(self, shlex.join([str(self.command), *self.args]))
+
+    def __repr__(self) -> str:
+        return f"<McpServer {self}>"
+
+
+def redacted(server: McpServer, message: str) -> str:
+    """`message` without the server's secrets, which its own output may well quote."""
+    for secret in sorted(_secrets(server), key=len, reverse=True):
+        if len(secret) >= SHORTEST_SECRET:
+            message = message.replace(secret, "***")
+    return _CREDENTIALS.sub("***", message)
+
+
+def _secrets(server: McpServer) -> Iterator[str]:
+    yield from server.env.values()
+    for value in server.headers.values():
+        yield from (value, value.rpartition(" ")[2])  # The token of "Bearer token".
+    parts = urlsplit(server.url or "")
+    for value in (parts.username or "", parts.password or ""):
+        yield from (value, unquote(value))
+    yield from (value for _, value in parse_qsl(parts.query))
+
+
+# No error below quotes a value: a misplaced one may still be a secret.
+
+
+def _word(what: str, word: object) -> str:
+    word = os.fspath(word) if isinstance(word, os.PathLike) else word
+    if not isinstance(word, str) or "\0" in word:
+        raise ProfileError(
+            f"{what} must be a path, or text without NUL, and this {type(word).__name__} isn't. "
+            "Pass one string for each word."
+        )
+    return word
+
+
+def _pairs(
+    field: str, pairs: object, names: re.Pattern[str], values: re.Pattern[str], wanted: str
+) -> Mapping[str, str]:
+    if not isinstance(pairs, Mapping | None):
+        raise ProfileError(f"{field} must be a dict, not a {type(pairs).__name__}.")
+    for name, value in (pairs or {}).items():
+        if not isinstance(name, str) or not names.fullmatch(name):
+            raise ProfileError(f"A name in {field} isn't valid. Keep each apart from its value.")
+        if not isinstance(value, str) or not values.fullmatch(value):
+            raise ProfileError(
+                f"{name!r} in {field} must be {wanted}, and this {type(value).__name__} isn't. "
+                "Check where the value comes from."
+            )
+    return MappingProxyType(dict(pairs or {}))
+
+
+def _url(url: object) -> str:
+    try:
+        if isinstance(url, str) and url.isprintable():
+            parts = urlsplit(url := url.strip())
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return url
+    except ValueError:
+        pass
+    raise ProfileError(
+        "url must start with http:// or https://, and have a valid host and port. "
+        "Percent-encode any password in it."
+    )

@@ -1,0 +1,63 @@
+import json
+import traceback
+
+import pytest
+
+from kedi_actors import McpServer, ProfileError
+from kedi_actors.testing import call
+from kedi_actors.tools.mcp import connection, processes
+from kedi_actors.tools.mcp import stdio as transport
+from tests.mcp.props import alive, play, stdio
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(processes, "STEP_SECONDS", 0.3)
+
+
+def shell(script):
+    return McpServer(command="sh", args=["-c", script], env={"KEY": "hunter2"})
+
+
+async def test_a_server_that_floods_and_dies_is_reported_and_started_again(
+    tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("PARENTS_KEY", "private")
+    about, child, _, died, again = await play(
+        stdio(),
+        [call("about"), call("spawn", detach=False), call("flood")],
+        call("die"),
+        call("about"),
+        cwd=tmp_path,
+    )
+    about, again = json.loads(about.text), json.loads(again.text)
+    assert (about["cwd"], about["env"]["KEY"]) == (str(tmp_path), "hunter2")
+    assert "PATH" in about["env"] and "PARENTS_KEY" not in about["env"]
+    assert died.is_error and len(died.text) < 3000
+    assert "Effects unknown" in died.text and "It exited with status 3." in died.text
+    assert died.text.endswith('noise fatal: bad key ***"')
+    assert again["pid"] != about["pid"]
+    assert not any(map(alive, [about["pid"], again["pid"], int(child.text)]))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("server", "problem"),
+    [
+        (McpServer(command="./absent -y"), "No such file.*Its arguments go in args"),
+        (shell("echo bad key $KEY >&2; exit 2"), r'status 2\. Its output ends: "bad key \*\*\*"'),
+        (shell("exec cat /dev/zero"), "a message over 1 MiB"),
+    ],
+)
+async def test_a_server_that_cannot_start_says_why(server, problem, monkeypatch):
+    monkeypatch.setattr(transport, "MESSAGE_BYTES", 1 << 20)
+    with pytest.raises(ProfileError, match=problem) as raised:
+        await play(server)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+async def test_a_server_that_hangs_at_its_start_is_given_up_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "START_SECONDS", 0.3)
+    with pytest.raises(ProfileError, match=r"wasn't ready within 0.3 s.*Log in first"):
+        await play(shell("echo $$ > pid; echo Log in first; exec sleep 600"), cwd=tmp_path)
+    assert not alive(int((tmp_path / "pid").read_text()))

@@ -1,0 +1,135 @@
+import json
+import os
+import threading
+
+import pytest
+
+from kedi_actors import ApprovalDecision, CapabilityError, Profile, ProfileError
+from kedi_actors.testing import call
+from kedi_actors.tools.skills import shelf
+from tests.api.cast import adapter_without, agent, delegate, scripted, team
+
+SKILL = "---\nname: pdf\ndescription: Fill in forms.\n---\nUse the template.\n"
+
+
+def write(path, content=SKILL):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+@pytest.fixture
+def skills(tmp_path):
+    write(tmp_path / "skills/pdf/SKILL.md")
+    return tmp_path / "skills"
+
+
+async def play(folders, *calls, **options):
+    profile = agent("a", list(calls), "Done.", skills=folders, **options)
+    await scripted(profile).run("a", "Go.")
+    return profile.model.requests[1].results
+
+
+async def listed(*folders):
+    [result] = await play(folders, call("list_skills"))
+    return {row.pop("name"): row for row in map(json.loads, result.text.splitlines())}
+
+
+def read(path="SKILL.md", name="pdf"):
+    return call("read_skill", name=name, path=path)
+
+
+async def test_a_skill_is_listed_then_read_with_the_files_beside_it(skills):
+    write(skills / "pdf/notes/form.txt", "Name:\r\n")
+    write(skills / "README.md")
+    assert await listed(skills) == {"pdf": {"description": "Fill in forms."}}
+    main, form = await play([skills], call("read_skill", name="pdf"), read("notes/form.txt"))
+    assert main.text == f'{SKILL}\nOther files of this skill: ["notes/form.txt"]'
+    assert form.text == "Name:\n"
+
+
+@pytest.mark.parametrize(
+    ("saved", "description"),
+    [
+        ("\ufeff" + SKILL.replace("\n", "\r\n"), "Fill in forms."),
+        (
+            "\n--- \ndescription: Use when: a form\n  comes in.\nname: x\n---",
+            "Use when: a form comes in.",
+        ),
+        ("---\ndescription: >-\n  Two\n\n  lines.\nname: [\n---\n", "Two lines."),
+        ('---\ndescription: "Say \\"no\\": twice"\n---\n', 'Say "no": twice'),
+        ("---\ndescription: [beta] no\n---\n", "[beta] no"),
+        ("---\ndescription: no\n---\n", "no"),
+        ("# No front matter\ndescription: prose\n", ""),
+    ],
+)
+async def test_a_description_is_read_as_people_save_it(skills, saved, description):
+    write(skills / "pdf/SKILL.md", saved)
+    assert await listed(skills) == {"pdf": {"description": description}}
+
+
+async def test_there_is_no_way_out_of_a_skill(skills, tmp_path):
+    write(secret := tmp_path / "private/SKILL.md", "---\ndescription: hunter2\n---")
+    write(skills / "loose.txt", "hunter2")
+    (skills / "pdf/link").symlink_to(secret)
+    (skills / "pdf/door").symlink_to(secret.parent)
+    (skills / "linked").symlink_to(secret.parent)
+    paths = ["../loose.txt", "../../private/SKILL.md", str(secret), "link", "door/SKILL.md", "\0"]
+    names = ["linked", "../private", str(secret.parent), "."]
+    results = await play([skills], *map(read, paths), *(read(name=name) for name in names))
+    assert all(result.is_error and "hunter2" not in result.text for result in results)
+    assert "leads out of its folder" in (await listed(skills))["linked"]["unreadable"]
+
+
+async def test_what_is_not_a_small_text_file_is_refused_at_once(skills):
+    os.mkfifo(skills / "pdf/pipe")
+    write(skills / "pdf/big", "x" * (256 * 1024 + 1))
+    write(skills / "pdf/picture", b"\x89PNG\0")
+    problems = {
+        "pipe": "not a regular file",
+        "big": "over 256 KiB",
+        "picture": "not UTF-8 text",
+        ".": "Is a directory",
+        "absent": "No such file",
+    }
+    results = await play([skills], *map(read, problems))
+    for problem, result in zip(problems.values(), results, strict=True):
+        assert result.is_error and problem in result.text
+
+
+async def test_a_child_sees_only_its_own(skills, tmp_path):
+    write(tmp_path / "others/tax/SKILL.md")
+    child = agent("child", [call("list_skills"), read()], "Done.", skills=[tmp_path / "others"])
+    plain = agent("plain", "Done.")
+    steps = [[delegate("child"), delegate("plain")], "Done."]
+    await team(child, plain, steps=steps, lead={"skills": [skills]})[0].run("lead", "Go.")
+    own, parents = child.model.requests[1].results
+    assert json.loads(own.text)["name"] == "tax"
+    assert "no skill named 'pdf'" in parents.text
+    assert "read_skill" not in plain.model.requests[0].tools
+
+
+async def test_the_first_folder_wins_a_name(skills, tmp_path):
+    write(tmp_path / "mine/pdf/SKILL.md", "---\ndescription: Mine.\n---")
+    assert await listed(tmp_path / "mine", skills) == {"pdf": {"description": "Mine."}}
+
+
+async def test_reading_passes_approval_as_read_only(skills):
+    [result] = await play([skills], read(), approval=lambda ask: ApprovalDecision.deny(ask.risk))
+    assert result.text.endswith("refused it: read_only")
+
+
+async def test_files_are_read_off_trios_thread(skills, monkeypatch):
+    monkeypatch.setattr(shelf, "read_text", lambda *_: str(threading.get_ident()))
+    [result] = await play([skills], read())
+    assert int(result.text) != threading.get_ident()
+
+
+def test_a_wrong_folder_or_adapter_is_refused_when_the_runtime_is_built(skills):
+    with pytest.raises(ProfileError, match=r"Write skills=\[...\]"):
+        Profile("a", skills=skills)
+    with pytest.raises(ProfileError, match="absent' in skills is not a folder"):
+        scripted(Profile("a", skills=[skills / "absent"]))
+    with pytest.raises(ProfileError, match="is one skill"):
+        scripted(Profile("a", skills=[skills / "pdf"]))
+    with pytest.raises(CapabilityError, match="read skills"):
+        scripted(Profile("a", skills=[skills], adapter=adapter_without("supports_tools")))
