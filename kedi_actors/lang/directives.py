@@ -5,6 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from kedi_actors.lang.blocks import Block, word
+from kedi_actors.lang.keys import Key, read_keys
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.templates import read_plain
 
@@ -63,17 +64,43 @@ def _text(directive: Directive) -> str:
     raise directive.value.error("The text is missing.", "Write it here, or indented below.")
 
 
+def _folder(directive: Directive) -> str:
+    directive.block.check_no_body()
+    if not (path := directive.value.text.strip("\"'")):
+        raise directive.value.error("The folder is missing.", "Write: > skills: folder")
+    return path if path.startswith("~") else str(directive.value.folder / path)
+
+
+def _keys(directive: Directive) -> dict[str, Key]:
+    at = directive.value
+    if at.text or not directive.block.body:
+        # What is on the line may be a secret in the wrong place.
+        raise attrs.evolve(at, line=at.line[: at.start]).error(
+            f"'> {directive.keyword}:' takes a block of keys.",
+            "End the line at the colon, and indent 'key: value' lines below it.",
+        )
+    return read_keys(directive.block.body)
+
+
 SETTINGS = {
     "adapter": Setting("adapter", _word),
     "agent": Setting("adapter", _word),
+    "approval": Setting("approval", _word),
     "instructions": Setting("instructions", _text),
     "max_agents": Setting("max_agents", _number),
+    "mcp": Setting("mcp", _keys, repeats=True),
     "model": Setting("model", _word),
+    "settings": Setting("settings", _keys),
+    "skills": Setting("skills", _folder, repeats=True),
     "subagent": Setting("subagents", _word, repeats=True),
     "system": Setting("instructions", _text),
     "use": Setting("tools", _word, repeats=True),
     "workflow": Setting("workflow", _word),
 }
+
+
+_OWN_FIELDS = ("cwd", "sandbox")
+"""Keys of `> settings:` that bind the run, where all the others are the model's."""
 
 
 def add_entry(entries: list[Entry], directive: Directive) -> None:
@@ -87,4 +114,10 @@ def add_entry(entries: list[Entry], directive: Directive) -> None:
                 f"This repeats '> {earlier.directive.keyword}:' on line {earlier.at.number}.",
                 "Keep one of the two.",
             )
+    if setting.field == "settings":
+        assert isinstance(value, dict)
+        for key in (value.pop(field) for field in _OWN_FIELDS if field in value):
+            own = attrs.evolve(directive, value=key.at)
+            entries.append(Entry(own, attrs.evolve(setting, field=key.name), key.string()))
+        value = {name: key.value() for name, key in value.items()}
     entries.append(Entry(directive, setting, value))

@@ -10,6 +10,7 @@ import attrs
 from kedi_actors.errors import CapabilityError, ProfileError
 from kedi_actors.lang.directives import Entry
 from kedi_actors.lang.parser import Declaration, Script
+from kedi_actors.lang.servers import server_of
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.steps import Ask, Start
 from kedi_actors.policy.graph import suggest
@@ -18,7 +19,7 @@ from kedi_actors.policy.profile import Profile
 
 class Roster:
     def __init__(self, script: Script, host: Mapping[str, object], model: object) -> None:
-        """`host` holds the tools that may be used, and `model` overrides every profile's."""
+        """`host` holds the tools and handlers to use, and `model` overrides every profile's."""
         self._host, self._model = host, model
         self._declarations: dict[str, Declaration] = {}
         for declaration in script.profiles:
@@ -92,6 +93,11 @@ class Roster:
         field, name = entry.setting.field, str(entry.value)
         if field == "subagents" and name not in self._names:
             raise entry.at.error(f"No profile is named {name!r}.", suggest(name, self._names))
+        if field == "mcp":
+            assert isinstance(entry.value, dict)
+            return server_of(entry.directive.block.span, entry.value, self._host)
+        if field == "approval":
+            return self._approval(name, entry.at)
         if field != "tools":
             return entry.value
         if callable(tool := self._host.get(name)):
@@ -105,6 +111,17 @@ class Roster:
         raise entry.at.error(
             f"No profile or tool is named {name!r}.",
             f"{suggest(name, known)} Tools come from compile_program's runtime_globals.",
+        )
+
+    def _approval(self, name: str, at: Span) -> object:
+        if name in ("allow", "deny"):
+            return name
+        if callable(handler := self._host.get(name)):
+            return handler
+        known = ["allow", "deny", *(key for key, value in self._host.items() if callable(value))]
+        raise at.error(
+            f"No approval policy is named {name!r}.",
+            f"{suggest(name, known)} Handlers come from compile_program's runtime_globals.",
         )
 
     def below(self, names: list[str]) -> list[str]:
@@ -135,6 +152,7 @@ class Roster:
             return None
         declaration = self._declarations[name]
         entries = declaration.entries[::-1]
-        suspects = [entry.at for entry in entries if entry.value in quoted]
+        # A path may hold spaces, so it is looked for whole.
+        suspects = [e.at for e in entries if isinstance(e.value, str) and repr(e.value) in message]
         suspects += [e.at for e in entries if re.search(rf"\b{e.setting.field}\b", message)]
         return suspects[0] if suspects else declaration.at

@@ -1,6 +1,7 @@
 """A stretch of one source line, and the error that points at it."""
 
 import re
+from pathlib import Path
 
 import attrs
 
@@ -31,6 +32,11 @@ class Span:
     @property
     def place(self) -> str:
         return f"{self.file}:{self.number}:{self.start + 1}"
+
+    @property
+    def folder(self) -> Path:
+        """Where the file is. For text that came from no file, that is the current directory."""
+        return Path(self.file).absolute().parent
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Match at the start. Positions in the result count from the start of the line."""
