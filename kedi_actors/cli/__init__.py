@@ -1,5 +1,15 @@
 """The `kedi-actors` command."""
 
-from kedi_actors.cli.commands import main
+import signal
+import sys
 
-__all__ = ["main"]
+from kedi_actors.cli import status
+
+
+def main() -> None:
+    try:
+        from kedi_actors.cli import commands
+
+        commands.main()
+    except KeyboardInterrupt:  # Before Typer is there to catch it.
+        sys.exit(status.SIGNALLED + signal.SIGINT)

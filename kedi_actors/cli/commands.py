@@ -66,6 +66,16 @@ def run(
     json: Annotated[
         bool, typer.Option("--json", help="Write events and results to stdout as JSON Lines.")
     ] = False,
+    approve: Annotated[
+        bool,
+        typer.Option("--approve", help="Allow the tool calls that would be asked about."),
+    ] = False,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", dir_okay=False, help="Store every run's outcome in this file."
+        ),
+    ] = None,
 ) -> None:
     """Run a program, with results on stdout and progress on stderr."""
     from kedi_actors.cli import views
@@ -73,7 +83,8 @@ def run(
 
     variables = _variables(var or [])
     with _reported():
-        raise typer.Exit(Execution(views.choose(json)).run(file, model, variables))
+        execution = Execution(views.choose(json))
+        raise typer.Exit(execution.run(file, variables, model=model, approve=approve, state=state))
 
 
 @app.command()
@@ -85,6 +96,23 @@ def check(file: File) -> None:
     with _reported(), notices.forwarded(views.View().warning):
         program = load_program(file)
         views.print_drawing(graph.draw(program))
+
+
+@app.command()
+def runs(
+    file: Annotated[Path, typer.Argument(help="A state file.", show_default=False)],
+    run_id: Annotated[
+        str | None, typer.Argument(help="Print this run's whole result.", show_default=False)
+    ] = None,
+    json: Annotated[
+        bool, typer.Option("--json", help="Write each run's whole record as a line of JSON.")
+    ] = False,
+) -> None:
+    """List the runs in a state file, even one that is in use."""
+    from kedi_actors.cli import history
+
+    with _reported():
+        raise typer.Exit(history.show(file.expanduser(), run_id, json))
 
 
 @app.command()

@@ -2,44 +2,56 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 import trio
 
 from kedi_actors.cli import notices, status
+from kedi_actors.cli.approver import Approver
 from kedi_actors.cli.printer import Printer
+from kedi_actors.cli.progress import Progress
+from kedi_actors.cli.prompt import Prompt
 from kedi_actors.cli.views import View
 from kedi_actors.errors import KediError
-from kedi_actors.events import AgentEvent, listeners
+from kedi_actors.events import listeners
 from kedi_actors.lang.program import Program, load_program
 
 DRAIN_SECONDS = 2
 
 
 class Execution:
-    """A signal or a failed write cancels the program, and the exit waits for its teardown.
-
-    It is its own `Listener`: through an observer, events would trail the text shown after them,
-    and a burst of commentary would be dropped. Budgets bound what can queue up for the printer.
-    """
-
-    tools = True
+    """A signal or a failed write cancels the program, and the exit waits for its teardown."""
 
     def __init__(self, view: View) -> None:
         self._view, self._printer = view, Printer()
+        self._progress = Progress(self._printer, view)
         self._working, self._printing = trio.CancelScope(), trio.CancelScope()
         self._worked = trio.Event()
-        self._any_task_started = False
         self._status = status.OK
         self._signal: signal.Signals | None = None
         self._crash: Exception | None = None
 
-    def run(self, path: Path, model: str | None, variables: Mapping[str, str]) -> int:
+    def run(
+        self,
+        path: Path,
+        variables: Mapping[str, str],
+        *,
+        model: str | None,
+        approve: bool,
+        state: Path | None,
+    ) -> int:
         """Return the exit status. An `OSError` means that output couldn't be written."""
-        with notices.forwarded(lambda message: self._printer.post(self._view.warning, message)):
+        approver = Approver(self._printer, Prompt(self._view.pause))
+        with notices.forwarded(self._progress.warn):
             try:
-                program = load_program(path, model=model, show=self._show)
+                program = load_program(
+                    path,
+                    model=model,
+                    show=self._show,
+                    approval="allow" if approve else approver,
+                    subagent_state_path=state,
+                )
             except KediError as error:
                 self._view.error(str(error), status.BAD_INPUT)
                 return status.BAD_INPUT
@@ -52,11 +64,6 @@ class Execution:
 
     def _show(self, text: str) -> None:
         self._printer.post(self._view.show, text)
-
-    def offer(self, events: Sequence[AgentEvent]) -> None:
-        for event in events:
-            self._any_task_started |= event.adapter != "host"
-            self._printer.post(self._view.event, event)
 
     async def _supervise(self, program: Program, variables: Mapping[str, str]) -> None:
         with trio.open_signal_receiver(*_stop_signals()) as signals:
@@ -93,7 +100,7 @@ class Execution:
     async def _work(self, program: Program, variables: Mapping[str, str]) -> None:
         value: object = None
         failure: Exception | None = None
-        listeners.set((*listeners.get(), self))
+        listeners.set((*listeners.get(), self._progress))
         with self._working:
             try:
                 value = await program.run_program(**variables)
@@ -103,7 +110,7 @@ class Execution:
         if self._signal:
             self._printer.post(self._view.error, f"Stopped by {self._signal.name}.", self._status)
         elif isinstance(failure, KediError):
-            self._status = status.FAILED if self._any_task_started else status.BAD_INPUT
+            self._status = status.FAILED if self._progress.any_task_started else status.BAD_INPUT
             message = "\n".join([str(failure), *getattr(failure, "__notes__", ())])
             self._printer.post(self._view.error, message, self._status)
         elif failure:

@@ -56,6 +56,9 @@ class View:
         self.pause()
         print(escapes.labelled("warning", message), file=sys.stderr, flush=True)
 
+    def dropped(self, count: int) -> None:
+        self.warning(f"Output fell too far behind. Events and warnings dropped: {count:,}.")
+
     def error(self, message: str, status: int) -> None:
         print(escapes.labelled("error", message), file=sys.stderr, flush=True)
 
@@ -133,6 +136,10 @@ class JsonView(View):
         # In a list, text is quoted like the rest. JSON has no NaN or infinity, so they are null.
         [data] = json.loads(as_text([value]), parse_constant=lambda _: None)
         self._write("result", value=data)
+
+    def dropped(self, count: int) -> None:
+        super().dropped(count)
+        self._write("dropped", count=count)
 
     def error(self, message: str, status: int) -> None:
         super().error(message, status)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kedi_actors.errors import ProgramError
+from kedi_actors.errors import ProfileError, ProgramError
 from kedi_actors.lang.checker import check
 from kedi_actors.lang.interpreter import Interpreter
 from kedi_actors.lang.invocation import Invocation
@@ -16,6 +16,8 @@ from kedi_actors.lang.source import read_file
 from kedi_actors.lang.steps import Ask, Start
 from kedi_actors.lang.terminal import harmless
 from kedi_actors.lang.values import Values, from_host
+from kedi_actors.policy.approval import Approval
+from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
 from kedi_actors.runtime.runtime import KediRuntime
 
@@ -37,6 +39,7 @@ class Program(KediRuntime):
         self._roster = roster = Roster(script, host, override)
         with roster.locating():
             super().__init__(roster.profiles.values(), **runtime_options)
+        self._override = override
         self._steps, self._show = script.steps, show or _print
         self._reads = check(script, roster, host)
         self._globals = {
@@ -57,9 +60,18 @@ class Program(KediRuntime):
         async with self.subagents(self._roster.lead) as scope:
             invocation = Invocation(scope, self._roles)
             for profile in self._needed():
-                with self._roster.locating(profile):
-                    await invocation.connect(profile)
+                await self._connect(invocation, profile)
             return await Interpreter(invocation, values, self._show).run(self._steps)
+
+    async def _connect(self, invocation: Invocation, profile: str) -> None:
+        with self._roster.locating(profile):
+            try:
+                await invocation.connect(profile)
+            except ProfileError as error:
+                if self._override is None or f"model {self._override!r}" not in str(error):
+                    raise
+                # The file's own model wasn't tried, so none of its lines is at fault.
+                raise ProgramError(harmless(f"--model: {error}")) from error
 
     def _bind(self, variables: Mapping[str, object]) -> dict[str, object]:
         given = {normal(name): value for name, value in variables.items()}
@@ -105,12 +117,18 @@ def load_program(
     *,
     model: object = None,
     show: Callable[[str], object] | None = None,
+    approval: Approval | None = None,
     runtime_globals: Mapping[str, object] | None = None,
     **runtime_options: Any,
 ) -> Program:
-    """Compile a file. `model` overrides every profile's, and `show` gets each text unescaped."""
+    """Compile a file. `model` overrides every profile's, and `show` gets each text unescaped.
+
+    `approval` is the policy of a top profile that has none.
+    """
     script = parse(read_file(path), os.fspath(path))
-    return Program(script, runtime_globals, model, show, runtime_options)
+    program = Program(script, runtime_globals, model, show, runtime_options)
+    program._commons.ceiling = Ceiling(default=approval)
+    return program
 
 
 def _print(text: str) -> None:

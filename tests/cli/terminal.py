@@ -13,7 +13,7 @@ COMMAND = str(Path(sys.executable).with_name("kedi-actors"))
 
 
 class Terminal:
-    def __init__(self, *arguments, columns=80, rows=24, **env):
+    def __init__(self, *arguments, command=(COMMAND,), columns=80, rows=24, **env):
         self.screen = pyte.Screen(columns, rows)
         self.raw = b""
         self._stream = pyte.ByteStream(self.screen)
@@ -22,7 +22,7 @@ class Terminal:
         # `login_tty` makes it the controlling terminal, so that a typed Ctrl-C is a signal.
         login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
         self._process = subprocess.Popen(
-            [sys.executable, "-c", login, COMMAND, *map(str, arguments)],
+            [sys.executable, "-c", login, *command, *map(str, arguments)],
             stdin=far_end,
             env=os.environ | {"TERM": "xterm", "LC_ALL": "C.UTF-8"} | env,
         )
@@ -54,6 +54,11 @@ class Terminal:
         """Wait until one line of the screen holds all these words."""
         while not any(all(word in line for word in words) for line in self.lines):
             assert self.read(), "\n".join([f"{words} never showed:", *self.lines])
+
+    def prompted(self, prompt):
+        """Wait until the last line of the screen is this prompt, with nothing typed after it."""
+        while self.lines[-1:] != [prompt]:
+            assert self.read(), "\n".join([f"{prompt!r} never showed:", *self.lines])
 
     def type(self, keys):
         os.write(self._fd, keys)

@@ -118,6 +118,15 @@ def test_bad_input_exits_2_with_a_remedy(command, program, source, arguments, sa
     assert not ACTIVE & set(done.stderr)
 
 
+@pytest.mark.parametrize("model", ["nonesuch", "openai:test"])
+def test_a_bad_model_option_is_not_blamed_on_the_file(command, model):
+    done = command("run", EXAMPLE, "--model", model)
+
+    assert done.exit_code == 2
+    assert "error: --model: " in done.stderr and repr(model) in done.stderr
+    assert EXAMPLE.name not in done.stderr
+
+
 def test_a_missing_file_ends_the_json_lines_with_an_error(command, tmp_path):
     done = command("run", tmp_path / "absent.kedi", "--json")
 

@@ -1,0 +1,54 @@
+"""The approval handler for a program whose top profile has no policy of its own."""
+
+import attrs
+import trio
+
+from kedi_actors.cli.printer import Printer
+from kedi_actors.cli.prompt import Prompt, Question
+from kedi_actors.log import logger
+from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Risk
+
+NOBODY = "there is no terminal to ask on. To allow such calls, run the command with --approve."
+
+
+@attrs.frozen
+class _Kind:
+    """What "always" covers. The path counts, as two profiles' tools may share only a name."""
+
+    path: tuple[str, ...]
+    tool_name: str
+    risk: Risk
+
+
+class Approver:
+    def __init__(self, printer: Printer, prompt: Prompt) -> None:
+        self._printer, self._prompt = printer, prompt
+        self._turn = trio.StrictFIFOLock()
+        self._always: set[_Kind] = set()
+        self._warned: set[_Kind] = set()
+
+    async def __call__(self, request: ApprovalRequest) -> ApprovalDecision:
+        kind = _Kind(request.path, request.tool_name, request.risk)
+        if request.risk == "read_only" or kind in self._always:
+            return ApprovalDecision.allow()
+        if not self._prompt.can_ask():
+            if kind not in self._warned:  # The model is told, but it may not pass that on.
+                self._warned.add(kind)
+                logger.warning("%s was denied to %r: %s", kind.tool_name, kind.path[-1], NOBODY)
+            return ApprovalDecision.deny(NOBODY)
+        async with self._turn:
+            answer = "always" if kind in self._always else await self._ask(request)
+            if answer == "always":
+                self._always.add(kind)
+        if answer == "deny":
+            return ApprovalDecision.deny("the user did not allow this call.")
+        return ApprovalDecision.allow()
+
+    async def _ask(self, request: ApprovalRequest) -> str:
+        question = Question(request)
+        self._printer.post(self._prompt.ask, question)
+        try:
+            await question.answered.wait()
+        finally:
+            question.withdrawn = True
+        return question.answer
