@@ -19,9 +19,9 @@ _DRAIN_SECONDS = 0.5
 
 
 class Peer:
-    def __init__(self, process: trio.Process) -> None:
+    def __init__(self, process: trio.Process, stopping: trio.Event) -> None:
         self.process = process
-        self.stopping = trio.Event()
+        self.stopping = stopping
         """Set once it has exited or closed a pipe. Setting it stops the peer."""
         self._to_write, self._writes = trio.open_memory_channel[bytes](math.inf)
         self._to_read, self.lines = trio.open_memory_channel[bytes](0)
@@ -98,7 +98,11 @@ class Peer:
 
 @asynccontextmanager
 async def open_peer(
-    command: Sequence[str], *, cwd: Path | None, env: Mapping[str, str]
+    command: Sequence[str],
+    *,
+    cwd: Path | None,
+    env: Mapping[str, str],
+    stopping: trio.Event | None = None,
 ) -> AsyncIterator[Peer]:
     """On exit, however caused, the process and its children are gone. `env` is all that it gets."""
     try:
@@ -114,7 +118,7 @@ async def open_peer(
     except OSError as error:
         hint = ". Give its arguments separately" if " " in command[0] else ""
         raise ProfileError(f"{error.strerror}: {error.filename!r}{hint}") from None
-    peer = Peer(process)
+    peer = Peer(process, trio.Event() if stopping is None else stopping)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(peer._supervise)
         try:

@@ -4,15 +4,15 @@ import traceback
 import pytest
 
 from kedi_actors import McpServer, ProfileError
+from kedi_actors.bridge import family, peer
 from kedi_actors.testing import call
-from kedi_actors.tools.mcp import connection, processes
-from kedi_actors.tools.mcp import stdio as transport
+from kedi_actors.tools.mcp import connection
 from tests.mcp.props import alive, play, stdio
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(processes, "STEP_SECONDS", 0.3)
+    monkeypatch.setattr(family, "STEP_SECONDS", 0.3)
 
 
 def shell(script):
@@ -44,13 +44,13 @@ async def test_a_server_that_floods_and_dies_is_reported_and_started_again(
 @pytest.mark.parametrize(
     ("server", "problem"),
     [
-        (McpServer(command="./absent -y"), "No such file.*Its arguments go in args"),
+        (McpServer(command="./absent -y"), "No such file.*Give its arguments separately"),
         (shell("echo bad key $KEY >&2; exit 2"), r'status 2\. Its output ends: "bad key \*\*\*"'),
         (shell("exec cat /dev/zero"), "a message over 1 MiB"),
     ],
 )
 async def test_a_server_that_cannot_start_says_why(server, problem, monkeypatch):
-    monkeypatch.setattr(transport, "MESSAGE_BYTES", 1 << 20)
+    monkeypatch.setattr(peer, "LINE_BYTES", 1 << 20)
     with pytest.raises(ProfileError, match=problem) as raised:
         await play(server)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))

@@ -4,10 +4,10 @@ import signal
 from contextlib import suppress
 
 import pytest
+import trio
 
 from kedi_actors import SubagentCancelled, SubagentFailed
 from kedi_actors.testing import call
-from kedi_actors.tools.mcp import stdio as transport
 from tests.api.cast import scripted
 from tests.mcp.props import OVER_HTTP, alive, appears, results, stdio, until, user
 from tests.programs import finish, start_program
@@ -36,17 +36,17 @@ async def test_an_interrupt_cancels_its_own_call_and_no_other(kind, web):
 async def test_an_interrupt_keeps_an_unread_result_and_does_not_wait_for_a_frozen_server(
     tmp_path, monkeypatch
 ):
-    processes, spawn = [], transport.Stdio._spawn
+    processes, spawn = [], trio.lowlevel.open_process
 
-    async def watched(self):
-        processes.append(await spawn(self))
+    async def watched(*command, **options):
+        processes.append(await spawn(*command, **options))
         return processes[-1]
 
     def freeze(request):
         processes[0].send_signal(signal.SIGSTOP)
         return call("echo", text="x" * 500_000)  # More than its pipe holds.
 
-    monkeypatch.setattr(transport.Stdio, "_spawn", watched)
+    monkeypatch.setattr(trio.lowlevel, "open_process", watched)
     profile = user(stdio(), call("hold", name="x"), freeze, cwd=tmp_path)
     async with scripted(profile, cleanup_timeout=0.5).subagents() as agents:
         job = await agents.start("a", "Go.")

@@ -9,7 +9,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.policy.mcp_server import McpServer
-from kedi_actors.tools.mcp.stdio import MESSAGE_BYTES
+
+MESSAGE_BYTES = 32 * 1024 * 1024
 
 CONNECT_SECONDS = 30.0
 
