@@ -1,5 +1,6 @@
 """Asking about tool calls, on a real pseudo-terminal."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from tests.cli.props import NASTY
 from tests.cli.terminal import Terminal
+from tests.mcp.props import SCRIPT
 from tests.model_server import Call, Hold
 
 LAUNCHER = (sys.executable, str(Path(__file__).with_name("launcher.py")))
@@ -174,3 +176,38 @@ def test_without_a_terminal_only_approve_allows_more_than_reading(program, serve
     assert calls() == (["look a", "erase a", "erase b"] if flags else ["look a"])
     assert done.stderr.count("--approve") == (0 if flags else 1)
     assert worker.requests[-1].text.count("--approve") == (0 if flags else 2)
+
+
+def test_the_installed_command_asks_about_a_call_to_a_real_mcp_server(program, server):
+    worker = server.script("You work", Call("echo", text="first"), Call("echo", text="last"), "Ok.")
+    source = program(
+        "> model: openai-chat:test",
+        "> profile: worker:",
+        "    > instructions: You work.",
+        "    > mcp:",
+        f"        command: {sys.executable}",
+        f"        args: {json.dumps([str(SCRIPT), 'stdio'])}",
+        "> use: worker",
+        ">> Begin.",
+    )
+
+    with Terminal("run", source) as terminal:
+        terminal.until("worker (run_", "wants to call echo, which is mutating.")
+        answer(terminal, b"y\n")
+        terminal.until('"last"')
+        answer(terminal, b"n\n")
+        assert terminal.wait() == 0
+
+    allowed, denied = worker.requests[-1].results
+    assert allowed.text == "first" and "did not allow" in denied.text
+
+
+@pytest.mark.parametrize("name", ["worker", "boss"])
+def test_approve_does_not_override_a_policy_in_the_file(program, server, calls, name):
+    worker = server.script("You work", Call("erase", path="a"), "Done.")
+    heading = f"> profile: {name}:"
+    source = program(PROFILES.replace(heading, f"{heading}\n    > approval: deny"), AWAIT)
+
+    subprocess.run([*LAUNCHER, "run", source, "--approve"], check=True, timeout=60)
+
+    assert calls() == [] and "denied" in worker.requests[-1].text

@@ -99,6 +99,20 @@ def test_a_reader_that_stalls_does_not_outlast_a_signal(program):
         assert process.wait(30) == 130
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]], ids=["stderr", "stdout"])
+async def test_a_reader_that_stalls_holds_up_no_run(program, server, flags):
+    server.script("You lead", ["x" * 500_000, DELEGATE], last := Hold("Done."))
+    server.script("You help", "Dug.")
+    process = start("run", program(TEAM), *flags)
+
+    await last.reached()  # Long after the unread pipe has filled.
+    last.release()
+    done = finish(process)
+
+    assert done.returncode == 0 and b"Done." in done.stdout
+    assert (done.stdout + done.stderr).count(b"x") >= 500_000
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_an_error(program):
     with Path("/dev/full").open("w") as full:
