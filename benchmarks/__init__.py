@@ -1,0 +1,1 @@
+"""Times kedi-actors against its peers. docs/benchmarks.md has the method."""

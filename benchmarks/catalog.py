@@ -1,0 +1,63 @@
+"""What is measured, on whom, and how often."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.roster import ROSTER
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    title: str
+    function: str
+    """Within benchmarks.measures. Each call gives one sample."""
+    contenders: tuple[str, ...]
+    unit: str | None = "ms"
+    """None if its sample is a record of counts, which is taken once and needs no quiet machine."""
+    samples: int = 1
+    """In each round."""
+    rounds: int = 10
+    arguments: dict = field(default_factory=dict)
+    quick: dict = field(default_factory=dict)
+    """The arguments that --quick replaces."""
+
+
+_ALL = tuple(name for name in ROSTER if name not in ("naive", "claude", "codex", "yours"))
+_UNOBSERVED = tuple(name for name in _ALL if not name.endswith("-observed"))
+
+
+def _scale(name, what, function, unit, rounds):
+    return [
+        Measure(
+            f"scale-{name}-{children // 1000}k",
+            f"{what} per task, with {children:,} live",
+            function,
+            ("trio", "runtime"),
+            unit,
+            rounds=rounds,
+            arguments={"children": children},
+            quick={"children": children // 50},
+        )
+        for children in (1000, 10_000)
+    ]
+
+
+_MEASURES = [
+    Measure("interrupt", "Interrupt to the next request", "speed:interrupt", _ALL, samples=20),
+    Measure("delegation", "Parent, child, parent", "speed:delegation", _ALL, samples=10),
+    Measure("result", "Start to result", "speed:result", _ALL, samples=20),
+    Measure("cancel", "Cancel 100 parked children", "speed:cancel", _UNOBSERVED, rounds=7),
+    Measure(
+        "memory",
+        "Memory per parked child",
+        "crowds:memory",
+        _UNOBSERVED,
+        "KiB",
+        rounds=1,
+        arguments={"children": 100},
+        quick={"children": 5},
+    ),
+    *_scale("time", "Time", "crowds:lifetime", "ms", 3),
+    *_scale("memory", "Memory", "crowds:memory", "KiB", 1),
+]
+CATALOG = {measure.name: measure for measure in _MEASURES}

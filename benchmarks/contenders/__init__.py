@@ -1,0 +1,1 @@
+"""One file to a contender. Only a contender's own process imports it."""

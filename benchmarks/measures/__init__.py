@@ -1,0 +1,1 @@
+"""What is measured. Each measure is written once, and runs unchanged on every contender."""

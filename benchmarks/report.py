@@ -1,0 +1,54 @@
+"""One run's findings, as plain data. The tables, the plot and the JSON all come from this."""
+
+import math
+import os
+import platform
+import statistics
+
+import psutil
+
+from benchmarks.catalog import CATALOG
+from benchmarks.targets import judge
+
+
+def machine():
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpus": os.cpu_count(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "python": f"{platform.python_implementation()} {platform.python_version()}",
+        "busy_percent": psutil.cpu_percent(0.2),
+    }
+
+
+def build(outcomes, **context):
+    figures = {
+        measure: {name: _figure(CATALOG[measure], outcome) for name, outcome in row.items()}
+        for measure, row in outcomes.items()
+        if row
+    }
+    return context | {"figures": figures, "targets": judge(figures)}
+
+
+def _figure(measure, outcome):
+    if outcome.unsupported:
+        return {"unsupported": outcome.unsupported}
+    if outcome.failed:
+        return {"failed": outcome.failed}
+    if measure.unit is None:
+        return outcome.samples[0]
+    ordered = sorted(outcome.samples)
+    return {
+        "p50": statistics.median(ordered),
+        "p99": ordered[math.ceil(0.99 * len(ordered)) - 1],
+        "unit": measure.unit,
+        "samples": outcome.samples,
+    }
+
+
+def problems(report):
+    """What is wrong, as opposed to slow."""
+    for measure, row in report["figures"].items():
+        for name, figure in row.items():
+            if "failed" in figure:
+                yield f"{name} failed in {measure}: {figure['failed']}"

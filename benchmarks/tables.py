@@ -1,0 +1,78 @@
+"""A report as Markdown, padded so that it reads in a terminal too."""
+
+from benchmarks.catalog import CATALOG
+
+
+def markdown(report):
+    sections = [_setting(report), _targets(report["targets"])]
+    for measure, row in report["figures"].items():
+        sections.append(f"**{CATALOG[measure].title}** (`{measure}`)")
+        sections.append(_timings(row))
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _setting(report):
+    machine = (
+        "{system}, {cpus} CPUs ({busy_percent:.0f}% busy beforehand), {memory_gib} GiB, {python}"
+    )
+    versions = {pair for each in report["versions"].values() for pair in each.items()}
+    return (
+        f"`{report['command']}` on {machine.format(**report['machine'])}, "
+        f"in {report['seconds']:.0f} s, with "
+        f"{', '.join(f'{package} {version}' for package, version in sorted(versions))}."
+    )
+
+
+def _targets(targets):
+    rows = []
+    for target in targets:
+        unit = "x" if target["against"] else f" {CATALOG[target['measure']].unit}"
+        rows.append(
+            [
+                target["measure"],
+                target["contender"],
+                target["against"] or "",
+                "" if target["value"] is None else f"{target['value']:.2f}{unit}",
+                f"{target['limit']:.3g}{unit}",
+                target["verdict"],
+            ]
+        )
+    return rows and _table(["Measure", "Contender", "Against", "Median", "At most", ""], rows)
+
+
+def _timings(row):
+    best = min((figure["p50"] for figure in row.values() if "p50" in figure), default=None)
+
+    def cells(figure):
+        percentiles = [f"{number(figure[key])} {figure['unit']}" for key in ("p50", "p99")]
+        return [*percentiles, f"{figure['p50'] / best:.1f}x", len(figure["samples"])]
+
+    ranked = dict(sorted(row.items(), key=lambda item: item[1].get("p50", float("inf"))))
+    return _by_contender(["p50", "p99", "Against the first", "Samples"], ranked, cells)
+
+
+def _by_contender(headings, row, cells):
+    """A contender that has no figure keeps its row, and the reason follows the table."""
+    rows, notes = [], []
+    for name, figure in row.items():
+        if reason := figure.get("failed") or figure.get("unsupported"):
+            word = "FAILED" if "failed" in figure else "can't"
+            rows.append([name, word, *[""] * (len(headings) - 1)])
+            notes.append(f"- {name}: {reason}")
+        else:
+            rows.append([name, *cells(figure)])
+    return "\n\n".join(filter(None, [_table(["Contender", *headings], rows), "\n".join(notes)]))
+
+
+def _table(headings, rows):
+    widths = [
+        max(3, *(len(str(cell)) for cell in each)) for each in zip(headings, *rows, strict=True)
+    ]
+    return "\n".join(
+        f"| {' | '.join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))} |"
+        for row in [headings, ["-" * width for width in widths], *rows]
+    )
