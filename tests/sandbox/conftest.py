@@ -1,0 +1,9 @@
+import pytest
+
+from tests.sandbox.props import Host, workers
+
+
+@pytest.fixture
+def host():
+    yield Host()
+    assert workers() == []
