@@ -29,12 +29,27 @@ def children_first(profiles: Iterable[Profile]) -> list[Profile]:
                 )
     sorter = graphlib.TopologicalSorter({name: p.subagents for name, p in by_name.items()})
     try:
-        return [by_name[name] for name in sorter.static_order()]
+        ordered = [by_name[name] for name in sorter.static_order()]
     except graphlib.CycleError as error:
         cycle = " -> ".join(reversed(error.args[1]))
         raise ProfileError(
             f"Profiles delegate in a cycle: {cycle}. Remove one of these subagents."
         ) from None
+    _refuse_nested_workflows(ordered)
+    return ordered
+
+
+def _refuse_nested_workflows(children_first: list[Profile]) -> None:
+    dynamic: dict[str, str] = {}  # For a profile, a dynamic one at or beneath it.
+    for profile in children_first:
+        below = next((dynamic[child] for child in profile.subagents if child in dynamic), None)
+        if profile.workflow == "dynamic" and below:
+            raise ProfileError(
+                f"Dynamic workflows can't nest, and {below!r} would run beneath {profile.name!r}. "
+                "Set the workflow of one of them to delegate."
+            )
+        if below or profile.workflow == "dynamic":
+            dynamic[profile.name] = below or profile.name
 
 
 def suggest(name: object, known: Collection[str]) -> str:

@@ -31,10 +31,27 @@ def page(result: SubagentResult, offset: int) -> dict[str, Any]:
     return _page(result, offset, {"run_id": result.run_id, "subagent": result.subagent})
 
 
+def workflow_view(value: object, extras: dict[str, Any]) -> dict[str, Any]:
+    """A workflow's final value. Its model pages with code, from the salvaged results."""
+    whole = {"result": value} | extras
+    if _size(whole) <= PAGE_BYTES:
+        return whole
+    note = (
+        "This result was cut. Run the same calls again, which is free, and return a smaller part "
+        "of their results."
+    )
+    document = value if isinstance(value, str) else text.json_line(value)
+    return _slice(document, 0, extras | {"truncated": True, "note": note})
+
+
 def _page(result: SubagentResult, offset: int, header: dict[str, Any]) -> dict[str, Any]:
     document = result.task_summary
     if result.final_result is not None:
         document = text.json_line({"task_summary": document, "final_result": result.final_result})
+    return _slice(document, offset, header)
+
+
+def _slice(document: str, offset: int, header: dict[str, Any]) -> dict[str, Any]:
     length = PAGE_BYTES
     while True:
         chunk = document[offset : offset + length]
