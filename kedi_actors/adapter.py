@@ -8,6 +8,7 @@ import trio
 
 from kedi_actors.bridge.host import Host
 from kedi_actors.errors import ProfileError
+from kedi_actors.models.prices import ModelName
 from kedi_actors.policy.profile import Profile
 from kedi_actors.port import Capabilities, Driver, Setup
 from kedi_actors.runtime.runtime import KediRuntime
@@ -38,6 +39,11 @@ class Adapter(abc.ABC):
     def state_format(self) -> str:
         """Names what `dump_state` gives. State stored under another name is not loaded."""
         return self.name
+
+    def identify(self, model: object) -> ModelName | None:
+        """Which model this is, for its price and for telemetry, if the adapter can tell."""
+        known = isinstance(model, str) and self.capabilities.supports_token_limits
+        return ModelName.parse(str(model)) if known else None
 
     def dump_state(self, state: Any) -> Any:
         """In a thread, turn what a driver saved into JSON."""

@@ -122,8 +122,11 @@ class Port(Protocol):
     def state(self) -> Any:
         """What `save` was last given in this conversation, or None at its beginning."""
 
-    async def take_input(self) -> list[Input]:
-        """Return the undelivered input that this call hasn't taken yet, in the order accepted."""
+    async def take_input(self, *, for_request: bool = False) -> list[Input]:
+        """Return the undelivered input that this call hasn't taken yet, in the order accepted.
+
+        `for_request` first waits for that request's slot, so that nothing sent meanwhile is missed.
+        """
 
     async def admit_request(self) -> None:
         """Wait for a request slot and charge one request. Call it before every try."""
@@ -152,8 +155,19 @@ class Port(Protocol):
     def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
         """This input and these results are in the saved state and are being sent right now."""
 
-    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
-        """Give back the request slot and report what the request used."""
+    def end_request(
+        self,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        *,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        error: str = "",
+    ) -> None:
+        """Give back the request slot, and report what the request used or the kind of its error.
+
+        `input_tokens` includes those read from and written to the provider's cache.
+        """
 
     def say(self, text: str) -> None:
         """Report a complete assistant message that isn't the answer."""
@@ -166,6 +180,10 @@ class Port(Protocol):
 
 
 Driver: TypeAlias = Callable[[Port], Awaitable[Answer]]
+
+
+class MoreInput(Exception):
+    """Raised by a driver that finds new input as it's about to retry. It's then called again."""
 
 
 class CallerCancelled(Exception):

@@ -21,24 +21,33 @@ class Alarms:
         self._nap = trio.CancelScope()
 
     def set(self, sleeper: Sleeper, when: float) -> None:
-        """Replace the alarm of `sleeper`. At infinity, it has none."""
-        if when == math.inf:
-            self._due.pop(sleeper, None)
-        else:
-            self._due[sleeper] = when
-            if when < self._nap.deadline:
-                self._nap.deadline = when
+        self._due[sleeper] = when
+        if when < self._nap.deadline:
+            self._nap.deadline = when
+
+    def clear(self, sleeper: Sleeper) -> None:
+        self._due.pop(sleeper, None)
+        if self._nap.shield and not self._due:
+            self._nap.cancel()
 
     async def _keep(self) -> None:
-        while True:
-            with self._nap:
-                await trio.sleep_forever()
-            now = trio.current_time()
-            for sleeper in [each for each, when in self._due.items() if when <= now]:
-                if self._due.get(sleeper, math.inf) <= now:  # One may have moved another's.
-                    del self._due[sleeper]
-                    sleeper.ring()
-            self._nap = trio.CancelScope(deadline=min(self._due.values(), default=math.inf))
+        try:
+            while True:
+                await self._ring_next(shield=False)
+        finally:
+            # The run is ending. Shielded because the teardowns that this causes need their bounds.
+            while self._due:
+                await self._ring_next(shield=True)
+
+    async def _ring_next(self, shield: bool) -> None:
+        soonest = min(self._due.values(), default=math.inf)
+        with trio.CancelScope(deadline=soonest, shield=shield) as self._nap:
+            await trio.sleep_forever()
+        now = trio.current_time()
+        for sleeper in [each for each, when in self._due.items() if when <= now]:
+            if self._due.get(sleeper, math.inf) <= now:  # One may have moved another's.
+                del self._due[sleeper]
+                sleeper.ring()
 
 
 _alarms: trio.lowlevel.RunVar[Alarms | None] = trio.lowlevel.RunVar("kedi_alarms", None)

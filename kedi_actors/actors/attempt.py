@@ -47,6 +47,7 @@ class Attempt:
     """
 
     nursery: trio.Nursery
+    _scope: trio.CancelScope | None = None
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -73,6 +74,8 @@ class Attempt:
         current_attempt.set(self)
         current_ledger.set(self.ledger)
         current_host.set(self.task.owner.host)
+        if trace := self.task.trace:
+            trace.attempt_started()
 
     def lineage(self) -> Iterator["Attempt"]:
         attempt: Attempt | None = self
@@ -86,7 +89,8 @@ class Attempt:
             self._enter()
             async with trio.open_nursery() as self.nursery:
                 # Shielded because only a teardown stops an attempt, in order and in bounds.
-                self.nursery.cancel_scope.shield = True
+                self._scope = self.nursery.cancel_scope
+                self._scope.shield = True
                 work = self.ledger.begin("the adapter call")
                 try:
                     await Dialogue(self).run()
@@ -115,8 +119,8 @@ class Attempt:
 
     def cancel(self) -> None:
         """Cancel the adapter call and the tools. Child tasks are shielded from this."""
-        if hasattr(self, "nursery"):
-            self.nursery.cancel_scope.cancel()
+        if self._scope:
+            self._scope.cancel()
 
     def cancel_tools(self) -> None:
         for call in self.calls:
@@ -141,6 +145,8 @@ class Attempt:
     @trio.lowlevel.enable_ki_protection
     async def _run_call(self, call: Call, run: Run | None, work: Work, batch: _Batch) -> None:
         current_call.set(call)
+        if (trace := self.task.trace) and not self.closed:
+            trace.tool_started(call)
         tools, name = self.task.terms.tools.by_name, call.request.name
         try:
             with call.scope or _NO_SCOPE:
@@ -163,6 +169,8 @@ class Attempt:
     def report(self, call: Call) -> None:
         if call in self.calls:
             del self.calls[call]
+            if trace := self.task.trace:
+                trace.tool_ended(call)
             result, request = call.result, call.request
             self.task.emitter.tool(
                 request.id,

@@ -12,7 +12,7 @@ from kedi_actors.errors import (
     KediError,
     UnobservedWork,
 )
-from kedi_actors.port import Answer
+from kedi_actors.port import Answer, MoreInput
 from kedi_actors.schemas import Checked, Mismatch, Runaway
 
 if TYPE_CHECKING:
@@ -31,9 +31,16 @@ class Dialogue:
         attempt, task, port = self._attempt, self._attempt.task, self._attempt.port
         while not attempt.fence.cause:
             admitted = port.admitted
-            answer = await task.driver(port)
-            port.release_slots()
-            attempt.inbox.put_back_all()
+            try:
+                answer = await task.driver(port)
+            except MoreInput:
+                continue
+            except Exception as error:
+                port.end_request(error=type(error).__name__)
+                raise
+            finally:
+                port.release_slots()
+                attempt.inbox.put_back_all()
             attempt.fence.check()
             if port.admitted == admitted:  # Otherwise no budget would bound this loop.
                 raise RuntimeError("the adapter answered without making a request")
@@ -62,7 +69,7 @@ class Dialogue:
 
     def _all_observed(self) -> bool:
         task, owner = self._attempt.task, self._attempt.owner
-        if not (owner and task.role.profile.fail_closed and (unobserved := owner.unobserved())):
+        if not (owner and (unobserved := owner.unobserved())):
             return True
         if self._reminded or not self._can_ask_again():
             raise UnobservedWork(

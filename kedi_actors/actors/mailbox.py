@@ -58,7 +58,8 @@ class Letter:
     child: Sender | None = None
 
 
-class Redirectable(Protocol):
+class Recipient(Protocol):
+    def refused(self, reason: Reason) -> None: ...
     def can_redirect(self) -> bool: ...
     def redirect(self) -> None: ...
 
@@ -67,7 +68,7 @@ class Redirectable(Protocol):
 class Mailbox:
     _emitter: Emitter
     _accepts_input: bool = True
-    _recipient: Redirectable | None = None
+    _recipient: Recipient | None = None
     _letters: dict[str, Letter] = attrs.Factory(dict)
     _closed: bool = False
     _waiters: trio.lowlevel.ParkingLot | None = None
@@ -83,7 +84,7 @@ class Mailbox:
 
     def close(self) -> None:
         """Refuse all further input, and report what was never delivered."""
-        self._closed, self._recipient = True, None
+        self._closed = True
         for letter_id in self._letters:
             self._emitter.input(letter_id, "undelivered")
         self._letters.clear()
@@ -93,6 +94,19 @@ class Mailbox:
         """Wake the reader: a letter has come, or one of its children has ended."""
         if self._waiters:
             self._waiters.unpark_all()
+
+    def _admit(self, message: str, child: Sender | None, interrupt: bool) -> Receipt:
+        size, target = text.size(message), self._emitter
+        if reason := self._refusal(size, child is not None, interrupt):
+            return Receipt("rejected", reason, None, target.run_id, target.revision)
+        letter = Letter(new_message_id(), message, size, child)
+        if interrupt and self._recipient:
+            target.revision += 1
+            self._put(letter)
+            self._recipient.redirect()
+            return Receipt("interrupt_requested", None, letter.id, target.run_id, target.revision)
+        self._put(letter)
+        return Receipt("queued", None, letter.id, target.run_id, target.revision)
 
     def _put(self, letter: Letter) -> None:
         self._letters[letter.id] = letter
@@ -128,21 +142,14 @@ class Reference:
     def send(self, message: str, *, interrupt: bool = False) -> Receipt:
         if not isinstance(message, str) or not message.strip():
             raise ProfileError(f"A message must be text that isn't blank, not {message!r}.")
-        mailbox, target = self._mailbox, self._mailbox._emitter
+        mailbox = self._mailbox
         if self._holder and self._holder.cause:
-            return Receipt.not_authorized(target.run_id)
-        message = text.clean(message)
-        size = text.size(message)
-        if reason := mailbox._refusal(size, self._child is not None, interrupt):
-            return Receipt("rejected", reason, None, target.run_id, target.revision)
-        letter = Letter(new_message_id(), message, size, self._child)
-        if interrupt and mailbox._recipient:
-            target.revision += 1
-            mailbox._put(letter)
-            mailbox._recipient.redirect()
-            return Receipt("interrupt_requested", None, letter.id, target.run_id, target.revision)
-        mailbox._put(letter)
-        return Receipt("queued", None, letter.id, target.run_id, target.revision)
+            receipt = Receipt.not_authorized(mailbox._emitter.run_id)
+        else:
+            receipt = mailbox._admit(text.clean(message), self._child, interrupt)
+        if receipt.reason and mailbox._recipient:
+            mailbox._recipient.refused(receipt.reason)
+        return receipt
 
 
 @attrs.define

@@ -43,6 +43,7 @@ class Owner:
     archive: "Archive | None"
     key: str | None
     """The `owner=` under which its tasks are stored."""
+    fail_closed: bool
     tasks: dict[str, Task] = attrs.Factory(dict)
     live: dict[Task, None] = attrs.Factory(dict)
     closed: bool = False
@@ -67,6 +68,7 @@ class Owner:
                 archive=task.owner.archive,
                 # Any deeper, siblings of one profile would be listed each other's children.
                 key=None if task.owner.profile else task.owner.key,
+                fail_closed=task.role.profile.fail_closed,
                 tasks=task.children,
             )
         return attempt.owner
@@ -99,6 +101,8 @@ class Owner:
         ceiling = confine(self.ceiling, role.profile)
         driver = await role.driver(self.host)
         terms = role.as_child if self.profile else role.as_root
+        if self.account and self.account.has_cost_cap:
+            role.check_priced()
         terms = await role.furnished(terms, self.host, ceiling.cwd)
         children = {} if self.profile else await self.stored_under(role.profile.name, role.children)
         conversation = after.conversation if after else None
@@ -141,6 +145,8 @@ class Owner:
         del self.live[task]
         if self.archive:
             self.archive.note(task)
+        if not self.fail_closed:
+            self.observe(task)
         self.mailbox.ring()
         if self.attempt:
             del self.attempt.children[task]
@@ -154,9 +160,14 @@ class Owner:
             if len(self._retained) > RETAINED:
                 del self.tasks[self._retained.popleft()]
 
+    def disown(self, task: Task) -> None:
+        """Whoever started `task` was cancelled before they got its handle."""
+        task.cancel("the call that started it was cancelled")
+        self.observe(task)
+
     def unobserved(self) -> str:
-        """The tasks whose outcome nobody has waited for, listed for an error. Empty if none."""
-        names = [str(task) for task in self._unobserved]
+        """The tasks that still have to be waited for, listed for an error. Empty if none."""
+        names = [str(task) for task in self._unobserved if self.fail_closed]
         return ", ".join(names if len(names) <= 100 else [*names[:100], "and more"])
 
 

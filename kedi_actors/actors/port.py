@@ -31,6 +31,7 @@ class AttemptPort:
     admitted: int = 0
     in_flight: int = 0
     queued: int = 0
+    _held: int = 0
     _notice: str | None = None
 
     @property
@@ -66,8 +67,10 @@ class AttemptPort:
         """Have the runtime's own words lead the next input. They die with this attempt."""
         self._notice = notice
 
-    async def take_input(self) -> list[Input]:
+    async def take_input(self, *, for_request: bool = False) -> list[Input]:
         self._attempt.fence.check()
+        if for_request:
+            await self._get_slot()
         inputs = [Input(letter.id, _as_read(letter)) for letter in self._attempt.inbox.take()]
         if self._notice:
             inputs.insert(0, Input(new_message_id(), self._notice))
@@ -75,23 +78,34 @@ class AttemptPort:
         return inputs
 
     async def admit_request(self) -> None:
-        fence, slots = self._attempt.fence, self._slots()
-        fence.check()
-        if slots:
+        task = self._attempt.task
+        self._attempt.fence.check()
+        await self._get_slot()
+        self._charge(task.account.reserve_request)
+        if not task.role.priced:
+            task.account.note_unpriced()
+        self.admitted += 1
+        self.in_flight += 1
+        if task.trace:
+            task.trace.request_started()
+
+    async def _get_slot(self) -> None:
+        """Hold one more slot than there are requests in flight."""
+        if self._held <= self.in_flight and (slots := self._slots()):
             self.queued += 1
             try:
                 await slots.acquire()
             finally:
                 self.queued -= 1
-        try:
-            fence.check()
-            self._charge(self._attempt.task.account.reserve_request)
-        except BaseException:
-            if slots:
-                slots.release()
-            raise
-        self.admitted += 1
-        self.in_flight += 1
+            self._held += 1
+            if self._attempt.fence.cause:
+                self._give_slot_back()
+                self._attempt.fence.check()
+
+    def _give_slot_back(self) -> None:
+        if self._held and (slots := self._slots()):
+            self._held -= 1
+            slots.release()
 
     async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         self._admit_calls(len(calls))
@@ -135,16 +149,27 @@ class AttemptPort:
             self._attempt.inbox.confirm(input_ids)
             self._attempt.task.journal.forget(call_ids)
 
-    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+    def end_request(
+        self,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        *,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        error: str = "",
+    ) -> None:
+        task = self._attempt.task
+        tokens = input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
         if self.in_flight:
             self.in_flight -= 1
-            if slots := self._slots():
-                slots.release()
+            self._give_slot_back()
+            if task.trace:
+                task.trace.request_ended(tokens, error)
         if input_tokens or output_tokens:
             try:
-                self._attempt.task.account.record_tokens(input_tokens, output_tokens)
-            except BudgetExceeded as error:
-                self._attempt.task.fail(error)
+                task.account.record_tokens(input_tokens, output_tokens, task.role.cost(*tokens))
+            except BudgetExceeded as exceeded:
+                task.fail(exceeded)
 
     def say(self, message: str) -> None:
         task = self._attempt.task
@@ -167,6 +192,8 @@ class AttemptPort:
     def release_slots(self) -> None:
         while self.in_flight:
             self.end_request()
+        while self._held:
+            self._give_slot_back()
 
     def _slots(self) -> trio.Semaphore | None:
         task = self._attempt.task

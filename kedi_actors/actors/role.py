@@ -1,5 +1,6 @@
 """A role: a profile with everything about it resolved, once, for one runtime."""
 
+import functools
 import weakref
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -11,7 +12,10 @@ import trio
 from kedi_actors.actors.services import Services
 from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.ledger import Ledger
-from kedi_actors.errors import ProfileError
+from kedi_actors.bridge.threads import run_in_thread
+from kedi_actors.errors import CapabilityError, ProfileError
+from kedi_actors.models import prices
+from kedi_actors.models.prices import ModelName
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
@@ -42,6 +46,8 @@ class Backend(Protocol):
 
     @property
     def state_format(self) -> str: ...
+
+    def identify(self, model: object) -> ModelName | None: ...
 
     def dump_state(self, state: Any) -> Any: ...
 
@@ -130,7 +136,21 @@ class Role:
     gate: Callable[[Risk, "Call"], Awaitable[None]]
     """Approves the calls that its backend runs itself."""
     sources: tuple[ToolSource, ...] = ()
+    model_name: ModelName | None = None
+    priced: bool = False
+    """Known once it has connected. A local model is free."""
     _connected: tuple[Host, Driver] | None = None
+
+    def cost(self, *tokens: int) -> float:
+        return (self.priced and self.model_name and prices.cost(self.model_name, *tokens)) or 0.0
+
+    def check_priced(self) -> None:
+        if not self.priced:
+            model = f"the model {self.model_name.model!r}" if self.model_name else "its model"
+            raise CapabilityError(
+                f"Profile {self.profile.name!r} can't run under a cost_usd cap, because {model} "
+                "has no known price. Cap tokens or requests instead, or update genai-prices."
+            )
 
     async def furnished(self, terms: Terms, host: Host, cwd: Path | None) -> Terms:
         """`terms`, with the tools of this role's sources added."""
@@ -147,5 +167,11 @@ class Role:
     async def driver(self, host: Host) -> Driver:
         """Connect on first use, and again under a new host. Not a checkpoint after that."""
         if self._connected is None or self._connected[0] is not host:
-            self._connected = host, await self.backend.connect(self.setup, host)
+            driver = await self.backend.connect(self.setup, host)
+            if name := self.model_name:  # The price list takes a while to load.
+                look_up = functools.partial(prices.cost, name, 1, 1)
+                self.priced = await run_in_thread(look_up, "prices", charged=False) is not None
+            if self.as_root.budget and self.as_root.budget.cost_usd:
+                self.check_priced()
+            self._connected = host, driver
         return self._connected[1]

@@ -18,6 +18,7 @@ from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.role import Role, Terms
 from kedi_actors.actors.services import Service
 from kedi_actors.actors.teardown import Teardown
+from kedi_actors.actors.telemetry import trace_for
 from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
@@ -30,6 +31,7 @@ from kedi_actors.usage import Usage
 
 if TYPE_CHECKING:
     from kedi_actors.actors.owner import Owner
+    from kedi_actors.actors.tracing import RunTrace
 
 
 _endings = itertools.count(1)
@@ -92,6 +94,7 @@ class Task:
         self.done = trio.Event()
         self._prompt = ""
         self._ending: Checked | KediError | None = None
+        self.trace: RunTrace | None = None
         self._running = False
         self._scratch: dict[object, Any] | None = None
         self._kept: tuple[Service, Work] | None = None
@@ -138,6 +141,9 @@ class Task:
     def launch(self, driver: Driver, prompt: str) -> None:
         self.driver, self._prompt = driver, prompt
         self.owner.nursery.start_soon(self._supervise, name=self.run_id)
+        self.trace = trace_for(self)
+        if self.trace:
+            self.trace.run_started(prompt)
         self._set_alarm()
         self.role.commons.live[self] = None
         self.conversation.live_run_id = self.run_id
@@ -150,12 +156,18 @@ class Task:
         self.mailbox.close()
         self.done.set()
 
+    def refused(self, reason: str) -> None:
+        if self.trace:
+            self.trace.rejected(reason)
+
     # Ways to stop the current attempt.
 
     def can_redirect(self) -> bool:
         return Event.INTERRUPT in TRANSITIONS[self.state]
 
     def redirect(self) -> None:
+        if self.trace:
+            self.trace.interrupted()
         self._advance(Event.INTERRUPT)
         self._count_stragglers()
         Teardown.begin(self.attempt, "the task was redirected")
@@ -221,6 +233,7 @@ class Task:
     def ring(self) -> None:
         now = trio.current_time()
         if now >= self._deadline:
+            self._deadline = math.inf
             error = SubagentTimeout(
                 f"{self} passed its deadline of {self.terms.timeout:g} s. "
                 "Raise its timeout or give it less to do.",
@@ -232,7 +245,10 @@ class Task:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        alarms().set(self, min(self._deadline, self._join_deadline))
+        if self.outcome:
+            alarms().clear(self)
+        else:
+            alarms().set(self, min(self._deadline, self._join_deadline))
 
     def join_by(self, attempt: Attempt, deadline: float) -> None:
         """The second phase has begun. The verdict comes at `deadline`, or once nothing is left."""
@@ -251,7 +267,10 @@ class Task:
         for child in list(attempt.children):
             child.settle(child.attempt)
         self._join_deadline = math.inf
-        if attempt.ledger or attempt.unconfirmed:
+        clean = not (attempt.ledger or attempt.unconfirmed)
+        if self.trace:
+            self.trace.attempt_ended(clean)
+        if not clean:
             self._advance(Event.LEFTOVERS)
             self._publish(self._give_up_on(attempt))
         elif self._advance(Event.JOINED) and self._ending:
@@ -297,7 +316,9 @@ class Task:
             if self.output is None and self.role.backend.capabilities.supports_stream_events:
                 self.emitter.message("final", summary)
             self.emitter.run("completed", usage)
-        self._deadline, self.ended_as = math.inf, next(_endings)
+        self.ended_as = next(_endings)
+        if self.trace:
+            self.trace.run_ended()
         if self._kept:  # Only after a failed redirect is it still running.
             self._kept[1].cancel()
         self.resume_state, self._prompt, self._scratch, self._kept = None, "", None, None

@@ -9,7 +9,6 @@ The subtree shares one deadline per phase, so depth costs no time. With no nativ
 for, which is the usual case, both phases begin within the call that asked for the teardown.
 """
 
-import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -55,6 +54,8 @@ class Teardown:
                 continue
             attempt.teardown, attempt.fence.cause = self, cause if attempt is top else below
             self._attempts.append(attempt)
+            if trace := attempt.task.trace:
+                trace.teardown_began(cause if attempt is top else "an ancestor was stopped")
             if stop := attempt.port.stop:
                 self._awaited.add(attempt)
                 work = attempt.ledger.begin("the native stop")
@@ -84,7 +85,7 @@ class Teardown:
     def _answered(self, awaited: "Attempt | Teardown") -> None:
         self._awaited.discard(awaited)
         if not self._awaited and not self.joining:
-            alarms().set(self, math.inf)
+            alarms().clear(self)
             self._join()
 
     def ring(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 import outcome
@@ -68,22 +68,31 @@ class Errand(Generic[T]):
     a system task.
     """
 
-    def __init__(self, token: trio.lowlevel.TrioToken, fn: Callable[[], Awaitable[T]]) -> None:
-        self._token = token
+    def __init__(
+        self,
+        token: trio.lowlevel.TrioToken,
+        fn: Callable[[], Awaitable[T]],
+        on_end: Callable[[], None] | None = None,
+    ) -> None:
+        self._token, self._on_end = token, on_end
         self._scope = trio.CancelScope()
         self._ended = Signal()
         self._outcome: outcome.Outcome[T] | None = None
         try:
             token.run_sync_soon(self._spawn, fn, contextvars.copy_context())
         except trio.RunFinishedError:
-            self._ended.set()
+            self._end()
 
-    async def result(self) -> T:
+    async def result(self, undo: Callable[[T], object] | None = None) -> T:
         """Wait for the call. If the caller is cancelled, cancel the call and wait for that."""
         try:
             await self._ended.wait()
         except BaseException:
-            await self.stop()
+            try:
+                await self.stop()
+            finally:
+                if undo and isinstance(self._outcome, outcome.Value):
+                    post(self._token, undo, self._outcome.value)
             raise
         if self._outcome is None:
             raise ScopeClosed("The event loop that this scope ran on has ended. Open a new scope.")
@@ -93,11 +102,16 @@ class Errand(Generic[T]):
         post(self._token, self._scope.cancel)
         await self._ended.outwait()
 
+    def _end(self) -> None:
+        self._ended.set()
+        if self._on_end:
+            self._on_end()
+
     def _spawn(self, fn: Callable[[], Awaitable[T]], context: contextvars.Context) -> None:
         try:
             trio.lowlevel.spawn_system_task(self._run, fn, context=context)
         except RuntimeError:  # The run is ending.
-            self._ended.set()
+            self._end()
 
     async def _run(self, fn: Callable[[], Awaitable[T]]) -> None:
         try:
@@ -106,4 +120,35 @@ class Errand(Generic[T]):
         except Exception as error:
             self._outcome = outcome.Error(error)
         finally:
-            self._ended.set()
+            self._end()
+
+
+class HeldFromAfar(Generic[T]):
+    """Holds a Trio context manager open in a Trio run, for a caller outside it."""
+
+    def __init__(
+        self, token: trio.lowlevel.TrioToken, manager: AbstractAsyncContextManager[T]
+    ) -> None:
+        self._token, self._manager = token, manager
+        self._values: list[T] = []
+
+    async def __aenter__(self) -> T:
+        self._entered = Signal()
+        self._errand = Errand(self._token, self._hold, on_end=self._entered.set)
+        try:
+            await self._entered.wait()
+            if not self._values:
+                await self._errand.result()
+        except BaseException:
+            await self._errand.stop()
+            raise
+        return self._values.pop()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._errand.stop()
+
+    async def _hold(self) -> None:
+        async with self._manager as value:
+            self._values.append(value)
+            self._entered.set()
+            await trio.sleep_forever()

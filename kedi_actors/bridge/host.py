@@ -7,15 +7,15 @@ loop and gets a Trio run on a thread. Either way the pair lasts as long as the h
 import asyncio
 import contextvars
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import sniffio
 import trio
 
 from kedi_actors.bridge import loops
-from kedi_actors.bridge.crossing import Errand, Signal, post
+from kedi_actors.bridge.crossing import Errand, HeldFromAfar, Signal, post
 from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop, Side, TrioSide
 from kedi_actors.bridge.trio_thread import TrioThread
 
@@ -41,11 +41,16 @@ class Host:
             and trio.lowlevel.current_trio_token() is self.token
         )
 
-    async def call(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
-        """Await a Trio function at home. Cancellation reaches it, and waits for it to end."""
+    async def call(
+        self, fn: Callable[..., Awaitable[T]], *args: Any, undo: Callable[[T], object] | None = None
+    ) -> T:
+        """Await a Trio function at home. Cancellation reaches it, and waits for it to end.
+
+        From afar, cancellation can land after it has returned. `undo` then gets its value.
+        """
         if self.at_home():
             return await fn(*args)
-        return await Errand(self.token, functools.partial(fn, *args)).result()
+        return await Errand(self.token, functools.partial(fn, *args)).result(undo)
 
     def tell(self, fn: Callable[..., object], *args: Any) -> None:
         """Run a plain function at home, ahead of any later `tell` or `call` by this caller."""
@@ -56,29 +61,7 @@ class Host:
 
     def enter(self, manager: AbstractAsyncContextManager[T]) -> AbstractAsyncContextManager[T]:
         """Hold a Trio context manager open at home. The exit can't be cancelled."""
-        return manager if self.at_home() else self._enter_from_afar(manager)
-
-    @asynccontextmanager
-    async def _enter_from_afar(self, manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
-        entered, values = Signal(), []
-
-        async def hold() -> None:
-            try:
-                async with manager as value:
-                    values.append(value)
-                    entered.set()
-                    await trio.sleep_forever()
-            finally:
-                entered.set()
-
-        errand = Errand(self.token, hold)
-        try:
-            await entered.wait()
-            if not values:
-                await errand.result()
-            yield values[0]
-        finally:
-            await errand.stop()
+        return manager if self.at_home() else HeldFromAfar(self.token, manager)
 
     # From home only.
 

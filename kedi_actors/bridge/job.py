@@ -11,6 +11,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
+import anyio
 import outcome
 import sniffio
 import trio
@@ -39,6 +40,7 @@ class Job(Generic[T]):
         self._cancel_root: Callable[[], object] | None = None
         self._creators: dict[asyncio.Task[Any], asyncio.Task[Any] | None] = {}
         self._threads = 0
+        self._scopes: tuple[anyio.CancelScope, anyio.CancelScope] | None = None
 
     async def run(self, fn: Callable[[], Awaitable[T]], label: str) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -69,8 +71,14 @@ class Job(Generic[T]):
         self._track(self._root, None)
 
     async def _main(self, fn: Callable[[], Awaitable[T]]) -> None:
+        # An eager task factory gets here before `_start` has seen the task.
+        self._root = asyncio.current_task()
+        assert self._root
+        self._track(self._root, None)
         try:
-            self._outcome = outcome.Value(await fn())
+            with anyio.CancelScope() as outer, anyio.CancelScope() as inner:
+                self._scopes = outer, inner
+                self._outcome = outcome.Value(await fn())
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:  # Even SystemExit, which would stop the loop.
@@ -104,9 +112,23 @@ class Job(Generic[T]):
             before = self._root.cancelling()
             if self._cancel_root:
                 self._cancel_root()
-            if self._root.cancelling() == before:
+            if self._root.cancelling() > before:
+                pass
+            elif self._scopes and not self._cancel_root:
+                # Through AnyIO, or it would break out of a wait for a thread that AnyIO shields.
+                self._scopes[0].cancel()
+                self._cancel_only_once(before, looks=3)
+            else:
                 self._root.cancel()
         self._cancel_orphans()
+
+    def _cancel_only_once(self, before: int, looks: int) -> None:
+        """AnyIO would go on cancelling every await, which asyncio cleanup code doesn't expect."""
+        assert self._root and self._scopes
+        if self._root.cancelling() > before:
+            self._scopes[1].shield = True
+        elif looks:  # It's about to run. If it's inside a shield, it expects AnyIO's way.
+            self._loop.call_soon(self._cancel_only_once, before, looks - 1)
 
     def _cancel_orphans(self) -> None:
         # A task whose creator is alive is its creator's to cancel. Cancelling it here as well

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar
 
 from kedi_actors.bridge.host import Host
@@ -22,8 +23,8 @@ class RemotePort:
         self.cwd, self.sandbox = port.cwd, port.sandbox
         self.state = port.state
 
-    async def take_input(self) -> list[Input]:
-        return await self._host.call(self._port.take_input)
+    async def take_input(self, *, for_request: bool = False) -> list[Input]:
+        return await self._host.call(partial(self._port.take_input, for_request=for_request))
 
     async def admit_request(self) -> None:
         await self._host.call(self._port.admit_request)
@@ -46,8 +47,8 @@ class RemotePort:
     def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
         self._host.tell(self._port.confirm_delivery, input_ids, call_ids)
 
-    def end_request(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
-        self._host.tell(self._port.end_request, input_tokens, output_tokens)
+    def end_request(self, input_tokens: int = 0, output_tokens: int = 0, **details: Any) -> None:
+        self._host.tell(partial(self._port.end_request, input_tokens, output_tokens, **details))
 
     def say(self, text: str) -> None:
         self._host.tell(self._port.say, text)

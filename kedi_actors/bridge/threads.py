@@ -9,7 +9,6 @@ import sniffio
 import trio
 
 from kedi_actors.bridge import ledger
-from kedi_actors.bridge.crossing import post
 
 T = TypeVar("T")
 
@@ -28,7 +27,10 @@ async def run_in_thread(fn: Callable[[], T], label: str, *, charged: bool = True
         try:
             return fn()
         finally:
-            post(token, work.end)
+            try:
+                token.run_sync_soon(work.end)
+            except trio.RunFinishedError:  # Then it's only listed as a straggler.
+                work.end()
 
     try:
         # Budgets bound the number of calls. A shared limiter would let stuck threads, or threads

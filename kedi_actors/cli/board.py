@@ -1,6 +1,7 @@
 """The board: what is known of each run, kept up to date from events and statistics."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
@@ -31,8 +32,9 @@ class Run:
         """A scope has no statistics of its own, so until it ends its children's are added up."""
         if self.reported:
             return self.reported
-        used = [attrs.astuple(child.usage) for child in self.children]
-        return Usage(*(sum(column) for column in zip(*used, strict=True)))
+        used = zip(*(attrs.astuple(child.usage) for child in self.children), strict=True)
+        totals: list[Any] = [None if None in column else sum(column) for column in used]
+        return Usage(*totals)
 
 
 class Board:

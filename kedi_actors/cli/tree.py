@@ -8,7 +8,7 @@ from rich.text import Text
 from kedi_actors.cli import escapes
 from kedi_actors.cli.board import Run
 
-HEADINGS = ("RUN", "STATE", "REV", "WAITING ON", "REQUESTS", "TOOLS", "TOKENS")
+HEADINGS = ("RUN", "STATE", "REV", "WAITING ON", "REQUESTS", "TOOLS", "TOKENS", "COST")
 COLOURS = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "yellow"}
 # Before a child, before the last child, and beneath each of those.
 GUIDES = ("├─ ", "└─ ", "│  ", "   ")
@@ -71,6 +71,7 @@ class _Frame:
             Text(str(usage.requests)),
             Text(str(usage.tool_calls)),
             Text(f"{usage.input_tokens + usage.output_tokens:,}"),
+            Text("?" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}"),
         ]
 
     def _align(self, rows: list[list[Text]]) -> list[Text]:

@@ -110,7 +110,8 @@ class LinesView(View):
             case AgentRunStateEvent(state="started", parent_run_id=str(parent)):
                 self._say(event, f"started by {parent}")
             case AgentRunStateEvent(usage=used) if used:
-                counts = " ".join(f"{name}={n}" for name, n in attrs.asdict(used).items())
+                known = attrs.asdict(used, filter=lambda _, value: value is not None)
+                counts = " ".join(f"{name}={round(n, 6)}" for name, n in known.items())
                 self._say(event, f"{event.state} {counts}")
             case AgentRunStateEvent():
                 self._say(event, event.state)

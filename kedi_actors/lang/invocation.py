@@ -74,6 +74,7 @@ class Invocation:
             mailbox=scope.mailbox,
             archive=scope.archive,
             key=scope.key,
+            fail_closed=False,
         )
 
 

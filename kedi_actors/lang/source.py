@@ -18,6 +18,8 @@ _FENCE = "###"
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 # A `#` between spaces starts a comment, so `#42` and `C#` are text. The rest is skipped over.
 _COMMENT = re.compile(r"\\.|`[^`]*`|Literal\[[^][]*]|(?P<comment>(?<!\S)#+(?!\S))")
+_INSTRUCTIONS = re.compile(r">\s*(system|instructions)\s*:")
+_MARKDOWN = re.compile(r"##+\s+\S|#\d")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -49,10 +51,12 @@ def read_file(path: str | os.PathLike[str]) -> str:
 def read_lines(source: str, file: str) -> list[Line]:
     lines: list[Line] = []
     spans, after_blank = _spans(source, file), False
+    directive: Span | None = None
     for span in spans:
         if not span.text:
             after_blank = True
-        elif not span.text.startswith("#"):
+        elif not span.text.startswith("#") or _is_markdown(span, directive):
+            directive = span if span.text.startswith(">") else directive
             lines.append(Line(_without_comment(span), after_blank))
             after_blank = False
         elif (docstring := _docstring(span, spans)) and lines:
@@ -79,9 +83,19 @@ def _spans(source: str, file: str) -> Iterator[Span]:
         yield span.cut(0)
 
 
+def _is_markdown(span: Span, directive: Span | None) -> bool:
+    """In instructions, `## Rules` and `#1` are far more likely to be text than comments."""
+    return bool(
+        directive
+        and directive.indent < span.indent
+        and _INSTRUCTIONS.match(directive.text)
+        and _MARKDOWN.match(span.text)
+    )
+
+
 def _without_comment(span: Span) -> Span:
     for found in _COMMENT.finditer(span.line, span.start, span.end):
-        if found["comment"]:
+        if found["comment"] and found.start() > span.start:
             return span.cut(span.start, found.start())
     return span
 

@@ -29,7 +29,7 @@ async def drive(model: LocalModel, instructions: str, port: Port) -> Answer:
     state: _State = port.state or _State()
     results = await port.results_of([call.id for call in state.open_calls])
     while True:
-        inputs = await port.take_input()
+        inputs = await port.take_input(for_request=True)
         messages = (
             *state.messages,
             *(

@@ -5,6 +5,7 @@ that run side by side can't overshoot. Tokens are only known afterwards, so they
 both sides of a request.
 """
 
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -20,6 +21,8 @@ class _Tally:
     tool_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced: bool = False
 
 
 @attrs.define(eq=False)
@@ -39,7 +42,16 @@ class Account:
     @property
     def usage(self) -> Usage:
         used = self._subtree
-        return Usage(used.requests, used.tool_calls, used.input_tokens, used.output_tokens)
+        cost = None if used.unpriced else used.cost_usd
+        return Usage(used.requests, used.tool_calls, used.input_tokens, used.output_tokens, cost)
+
+    @property
+    def has_cost_cap(self) -> bool:
+        return any(account.budget and account.budget.cost_usd for account in self._chain())
+
+    def note_unpriced(self) -> None:
+        for account in self._chain():
+            account._subtree.unpriced = True
 
     def reserve_start(self, child: str) -> None:
         for account in self._chain():
@@ -80,11 +92,12 @@ class Account:
         for account in self._chain():
             account._subtree.tool_calls += calls
 
-    def record_tokens(self, input_tokens: int, output_tokens: int) -> None:
+    def record_tokens(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         """Charge a response, then raise if it went over a limit."""
         for tally in (self._own, *(account._subtree for account in self._chain())):
             tally.input_tokens += input_tokens
             tally.output_tokens += output_tokens
+            tally.cost_usd += cost_usd
         self._check_tokens(needed=0)
 
     def _check_tokens(self, needed: int) -> None:
@@ -97,8 +110,10 @@ class Account:
             if account.budget:
                 total = account._subtree.input_tokens + account._subtree.output_tokens
                 self._check("total_tokens_limit", account.budget, total + needed)
+                spent = account._subtree.cost_usd
+                self._check("cost_usd", account.budget, math.nextafter(spent, spent + needed))
 
-    def _check(self, name: str, limits: SubagentUsageLimits | RunBudget, wanted: int) -> None:
+    def _check(self, name: str, limits: SubagentUsageLimits | RunBudget, wanted: float) -> None:
         limit = getattr(limits, name)
         if limit is None or wanted <= limit:
             return

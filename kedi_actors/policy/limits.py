@@ -1,6 +1,7 @@
 """The limits that users set, and the hard caps above them."""
 
 import math
+import sys
 import warnings
 
 import attrs
@@ -33,11 +34,17 @@ def count(name: str, value: int | None, cap: float = math.inf) -> int | None:
     return value
 
 
+def _is_positive(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return 0 < value <= sys.float_info.max or value == math.inf
+
+
 def seconds(name: str, value: float | None) -> float | None:
     """Check an optional duration."""
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+    if not _is_positive(value):
         raise ProfileError(f"{name} must be a number of seconds above 0, not {value!r}.")
     return value
 
@@ -68,10 +75,14 @@ class RunBudget:
     request_limit: int | None = None
     tool_calls_limit: int | None = None
     total_tokens_limit: int | None = None
+    cost_usd: float | None = None
 
     def __attrs_post_init__(self) -> None:
-        for name, value in attrs.asdict(self).items():
+        *counts, (_, cost) = attrs.asdict(self).items()
+        for name, value in counts:
             count(name, value)
+        if cost is not None and not _is_positive(cost):
+            raise ProfileError(f"cost_usd must be a number of dollars above 0, not {cost!r}.")
 
 
 ROOT_LIMITS = SubagentUsageLimits(request_limit=MAX_REQUESTS, tool_calls_limit=MAX_TOOL_CALLS)

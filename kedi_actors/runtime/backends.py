@@ -49,6 +49,7 @@ def check_capabilities(role: Role, terms: Terms) -> None:
         (profile.subagents, can.supports_subagents, "delegate to subagents"),
         (role.output, can.supports_structured_results, "give structured results"),
         (any(token_limits), can.supports_token_limits, "enforce a token limit"),
+        (budget and budget.cost_usd, can.supports_token_limits, "keep to a cost_usd cap"),
     ):
         if asked and not supported:
             raise CapabilityError(

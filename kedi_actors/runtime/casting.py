@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import attrs
 
 from kedi_actors.actors.confinement import resolve
-from kedi_actors.actors.role import Commons, Role, Terms, Tool, Toolbox
+from kedi_actors.actors.role import Commons, Role, Terms, Tool, Toolbox, ToolSource
 from kedi_actors.errors import ProfileError
 from kedi_actors.models.offline import as_local
 from kedi_actors.policy.ceiling import check_graph
@@ -53,7 +53,8 @@ class Casting:
         backend = backends.find(profile.adapter or self.adapter)
         models = (profile.model, backend.model, self.model)
         model = next((model for model in models if model is not None), None)
-        if backend.needs_stand_in and as_local(model):
+        local = as_local(model) is not None
+        if backend.needs_stand_in and local:
             backend = StandIn(backend.name, backend.capabilities, model)
         tools: list[Tool] = [HostTool(fn) for fn in profile.tools]
         if profile.skills:
@@ -61,8 +62,16 @@ class Casting:
 
             shelf = Shelf(profile.skills)
             tools += [HostTool(shelf.list_skills), HostTool(shelf.read_skill)]
-        if children:
+        sources: list[ToolSource] = []
+        if children and profile.workflow == "dynamic":
+            from kedi_actors.tools import workflow  # Loads Monty.
+
+            tools.append(workflow.WorkflowTool(children, profile.max_agents))
+            sources.append(workflow.NestingCheck())
+        elif children:
             tools += delegation.parent_tools(children, backend.capabilities)
+        if profile.mcp:
+            sources.append(McpSource(profile.mcp))
         child_tools = delegation.child_tools() if backend.capabilities.supports_tools else []
         return Role(
             profile,
@@ -89,5 +98,7 @@ class Casting:
             ),
             commons=self.commons,
             gate=native.gate,
-            sources=(McpSource(profile.mcp),) if profile.mcp else (),
+            model_name=None if local else backend.identify(model),
+            priced=local and backend.capabilities.supports_token_limits,
+            sources=tuple(sources),
         )

@@ -1,5 +1,7 @@
 """The handle on one task."""
 
+import functools
+
 import trio
 
 from kedi_actors.actors.attempt import current_attempt
@@ -97,7 +99,8 @@ class SubagentTask:
         owner, earlier = self._owner, self._task
         owner.check_open()
         output = output_for(output_type, final_schema)
-        return SubagentTask(await owner.host.call(owner.start, earlier.role, task, output, earlier))
+        start = functools.partial(owner.start, earlier.role, task, output, earlier)
+        return SubagentTask(await owner.host.call(start, undo=owner.disown))
 
     async def _send(self, message: str, interrupt: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()

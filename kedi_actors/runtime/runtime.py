@@ -2,24 +2,27 @@
 
 import math
 import os
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 
+from kedi_actors.actors.attempt import current_attempt
 from kedi_actors.actors.confinement import resolve
 from kedi_actors.actors.role import Commons
-from kedi_actors.actors.task import SubagentResult
+from kedi_actors.actors.task import SubagentResult, new_run_id
 from kedi_actors.bridge import loops
 from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.errors import ProfileError
+from kedi_actors.events import Emitter
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits, count, seconds
 from kedi_actors.policy.profile import Profile, is_path
+from kedi_actors.runtime.block import Block
 from kedi_actors.runtime.casting import Casting
 from kedi_actors.runtime.leases import lease
-from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.runtime.statistics import RuntimeStatistics, snapshot
+from kedi_actors.usage import Usage
 
 
 class KediRuntime:
@@ -85,10 +88,9 @@ class KediRuntime:
             del self._held[host]
         await held.__aexit__(None, None, None)
 
-    @asynccontextmanager
-    async def subagents(
+    def subagents(
         self, parent: str | None = None, *, owner: str | None = None, fail_closed: bool = True
-    ) -> AsyncIterator[SubagentScope]:
+    ) -> Block:
         """Open a scope that starts the subagents of `parent`, or with None, root runs.
 
         Leaving it cancels whatever still runs and waits for the teardown. Unless `fail_closed` is
@@ -103,10 +105,7 @@ class KediRuntime:
             raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")
         role = None if parent is None else self._roles[parent]
         fail_closed = fail_closed and (role is None or role.profile.fail_closed)
-        host = find_host(self._bridge)
-        scope = SubagentScope(host, self._commons, role, self._roles, owner, fail_closed)
-        async with scope._open():
-            yield scope
+        return Block(self._bridge, self._commons, self._roles, role, owner, fail_closed)
 
     async def run(
         self,
@@ -118,11 +117,30 @@ class KediRuntime:
         owner: str | None = None,
     ) -> SubagentResult:
         """Run one profile as a root, letting its model delegate, and return its result."""
-        async with self.subagents(owner=owner) as agents:
-            job = await agents.start(
-                profile, task, output_type=output_type, final_schema=final_schema
-            )
-            return await job.wait()
+        job = None
+        try:
+            async with self.subagents(owner=owner) as agents:
+                job = await agents.start(
+                    profile, task, output_type=output_type, final_schema=final_schema
+                )
+                return await job.wait()
+        except BaseException as error:
+            if job is None:
+                self._report_refusal(profile, error)
+            raise
+
+    def _report_refusal(self, profile: object, error: BaseException) -> None:
+        """An observer may be waiting for this run's terminal event, and for nothing else."""
+        role = self._roles.get(profile) if isinstance(profile, str) else None
+        above = current_attempt.get()
+        emitter = Emitter(
+            new_run_id(),
+            above.task.run_id if above else None,
+            role.backend.name if role else "host",
+            role.profile.name if role else "",
+        )
+        emitter.run("started")
+        emitter.run("failed" if isinstance(error, Exception) else "cancelled", Usage())
 
     def statistics(self) -> RuntimeStatistics:
         """What is running now, and what has outlasted its teardown. Safe from any thread."""

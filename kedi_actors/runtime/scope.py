@@ -1,25 +1,18 @@
 """An owner scope: Python code in the place of a parent model."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from kedi_actors.actors.attempt import current_attempt
-from kedi_actors.actors.confinement import confine
-from kedi_actors.actors.mailbox import Inbox, Letter, Mailbox
+from kedi_actors.actors.mailbox import Inbox, Letter
 from kedi_actors.actors.owner import Owner
-from kedi_actors.actors.role import Commons, Role
-from kedi_actors.actors.task import Task, new_run_id
-from kedi_actors.bridge.host import Host
-from kedi_actors.errors import KediError, ProfileError, StateError, UnobservedWork
-from kedi_actors.events import Emitter, RunState
-from kedi_actors.policy.budgets import Account
+from kedi_actors.actors.role import Role
+from kedi_actors.actors.task import Task
+from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.runtime.completions import Completions
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.runtime.leases import lease
 from kedi_actors.schemas import Output, output_for
 
 if TYPE_CHECKING:
@@ -39,20 +32,9 @@ class SubagentMessage:
 class SubagentScope:
     """Starts tasks and owns them. None of them outlives its `async with` block."""
 
-    def __init__(
-        self,
-        host: Host,
-        commons: Commons,
-        parent: Role | None,
-        roles: dict[str, Role],
-        key: str | None,
-        fail_closed: bool,
-    ) -> None:
-        self._host, self._parent, self._roles = host, parent, roles
-        self._commons, self._key, self._fail_closed = commons, key, fail_closed
-        self._ending: RunState = "cancelled"
-        self._problem: KediError | None = None
-        """What to raise if the body of the block raises nothing."""
+    def __init__(self, owner: Owner, roles: dict[str, Role]) -> None:
+        self._owner, self._host, self._roles = owner, owner.host, roles
+        self._inbox = Inbox(owner.mailbox)
 
     async def start(
         self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
@@ -60,7 +42,8 @@ class SubagentScope:
         """Start a task in a fresh conversation. A refused start costs no budget."""
         self._owner.check_open()
         role, output = self._role(profile, task), output_for(output_type, final_schema)
-        return SubagentTask(await self._host.call(self._start, role, task, output))
+        started = await self._host.call(self._start, role, task, output, undo=self._owner.disown)
+        return SubagentTask(started)
 
     def tasks(self) -> list[SubagentTask]:
         """This scope's tasks, oldest first, after any that were stored under its owner key."""
@@ -136,99 +119,6 @@ class SubagentScope:
         while wait and self._owner.live and not self._inbox.has_unread:
             await self._inbox.news()
         letters += self._inbox.take()
-
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator["SubagentScope"]:
-        """The application's side of the block."""
-        async with self._host.enter(self._at_home()):
-            try:
-                yield self
-            except Exception:
-                self._ending = "failed"
-                raise
-            self._ending = "completed"
-        if self._problem:
-            raise self._problem
-
-    @asynccontextmanager
-    @trio.lowlevel.enable_ki_protection
-    async def _at_home(self) -> AsyncIterator[None]:
-        """Trio's side of the block."""
-        async with lease(self._commons, self._host) as archive:
-            try:
-                async with self._own_tasks(archive):
-                    yield
-            finally:
-                if archive:
-                    await self._store_endings(archive)
-
-    async def _store_endings(self, archive: "Archive") -> None:
-        # Shielded so that a cancelled scope's tasks are stored as cancelled, and not as lost.
-        with trio.CancelScope(shield=True):
-            try:
-                await archive.flush()
-            except StateError as error:
-                self._problem = error
-
-    @asynccontextmanager
-    @trio.lowlevel.enable_ki_protection
-    async def _own_tasks(self, archive: "Archive | None") -> AsyncIterator[None]:
-        attempt, parent = current_attempt.get(), self._parent
-        if attempt:
-            attempt.fence.check()
-        above = attempt.task if attempt else None
-        run_id, account = (above.run_id, above.account) if above else (None, None)
-        ceiling = above.ceiling if above else self._commons.ceiling
-        emitter = Emitter(new_run_id(), run_id, "host", parent.profile.name if parent else "")
-        if parent:  # Then the scope is itself a run of that profile, with Python as its model.
-            profile, run_id = parent.profile, emitter.run_id
-            budget = parent.as_root.budget
-            account = Account(run_id, profile.name, account, profile.max_agents, None, budget)
-            ceiling = confine(ceiling, profile)
-            emitter.run("started")
-        mailbox, failure = Mailbox(emitter), None
-        self._inbox = Inbox(mailbox)
-        try:
-            async with trio.open_nursery() as nursery:
-                owner = self._owner = Owner(
-                    host=self._host,
-                    nursery=nursery,
-                    attempt=attempt,
-                    run_id=run_id,
-                    profile=parent.profile.name if parent else None,
-                    roles=parent.children if parent else self._roles,
-                    account=account,
-                    ceiling=ceiling,
-                    mailbox=mailbox,
-                    archive=archive,
-                    key=self._key,
-                )
-                try:
-                    owner.tasks |= await owner.stored_under(owner.profile, owner.roles)
-                    yield
-                except BaseException as error:  # Kept from the nursery, which would wrap it.
-                    failure = error
-                self._close()
-        finally:
-            if parent and account:
-                emitter.run(self._ending, account.usage)
-        if failure:
-            raise failure
-
-    def _close(self) -> None:
-        owner = self._owner
-        superseded = owner.attempt is not None and owner.attempt.fence.cause is not None
-        strict = self._ending == "completed" and self._fail_closed and not superseded
-        if strict and (unobserved := owner.unobserved()):
-            self._ending = "failed"
-            self._problem = UnobservedWork(
-                f"The scope ended without waiting for {unobserved}. Await wait() on every "
-                "handle, also after cancel(), or open the scope with fail_closed=False."
-            )
-        owner.closed = True
-        for task in list(owner.live):
-            task.cancel("its scope closed")
-        owner.mailbox.close()
 
 
 def _descendants(role: Role) -> list[Role]:

@@ -20,6 +20,9 @@ class StandIn:
     def __init__(self, name: str, capabilities: Capabilities, model: object) -> None:
         self.name, self.capabilities, self.model = name, capabilities, model
 
+    def identify(self, model: object) -> None:
+        return None
+
     async def connect(self, setup: Setup, host: Host) -> Driver:
         model = as_local(setup.model)
         if model is None:

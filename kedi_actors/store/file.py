@@ -114,7 +114,7 @@ class StateFile:
                 temporary.unlink()
             raise StateError(
                 f"{self._path} can't be written: {error.strerror}. It still holds what it did. "
-                "Once that is mended, waiting again stores the result and returns it."
+                "Make room for it, or choose another path."
             ) from error
 
 

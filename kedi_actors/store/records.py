@@ -21,6 +21,7 @@ class UsageRecord:
     tool_calls: int
     input_tokens: int
     output_tokens: int
+    cost_usd: float | None
 
 
 @attrs.frozen

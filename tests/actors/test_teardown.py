@@ -263,3 +263,21 @@ async def test_a_tool_can_cancel_its_own_task():
         jobs.append(await agents.start("worker", "Work."))
         with pytest.raises(SubagentCancelled):
             await jobs[0].wait()
+
+
+async def test_the_bodys_exception_survives_a_cancellation_during_the_exit(autojump_clock):
+    runtime, _ = worker(call("park"), tools=[Park(cleanup=2).tool])
+    with pytest.raises(LookupError), trio.move_on_after(1):
+        async with runtime.subagents() as agents:
+            await agents.start("worker", "Work.")
+            await settle()
+            raise LookupError
+
+
+async def test_a_scope_that_owes_no_observation_forgets_old_tasks(monkeypatch):
+    monkeypatch.setattr("kedi_actors.actors.owner.RETAINED", 3)
+    async with worker("Done.")[0].subagents(fail_closed=False) as agents:
+        for _ in range(10):
+            await agents.start("worker", "Work.")
+        await settle()
+        assert len(agents.tasks()) == 3

@@ -95,7 +95,7 @@ def test_a_limit_must_be_a_positive_whole_number(kind, value):
 async def test_usage_covers_a_run_and_its_descendants():
     worker = agent("worker", call("ping"), ["Hi.", tokens(10, 1)], tools=[ping])
     runtime, _ = team(worker, steps=[[delegate("worker")] * 2, ["Done.", tokens(100, 5)]])
-    assert attrs.astuple((await runtime.run("lead", "Go.")).usage) == (6, 4, 120, 7)
+    assert attrs.astuple((await runtime.run("lead", "Go.")).usage) == (6, 4, 120, 7, 0)
 
 
 @pytest.mark.parametrize(

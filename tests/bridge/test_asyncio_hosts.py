@@ -1,6 +1,7 @@
 """The whole API under an asyncio application, on the stock loop and on uvloop."""
 
 import asyncio
+import sys
 import threading
 
 import anyio
@@ -208,6 +209,69 @@ def test_concurrent_invokes_in_one_run_after_another_share_an_adapter(run, serve
     for thread in threading.enumerate():
         if thread.name == "kedi-trio":
             thread.join()
+
+
+def test_a_start_that_is_cancelled_too_late_leaves_no_task(run):
+    async def hang(request):
+        await anyio.sleep_forever()
+
+    async def main():
+        runtime, _ = worker(hang)
+        async with runtime.subagents() as agents:
+            starting = asyncio.create_task(agents.start("worker", "Work."))
+            await asyncio.sleep(0)
+            while not runtime.statistics().tasks:  # The loop is blocked, so it can't hear of it.
+                pass
+            starting.cancel()
+            await asyncio.wait([starting])
+            with pytest.raises(SubagentCancelled, match="the call that started it"):
+                await agents.tasks()[0].wait()
+
+    run(main)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Eager tasks came with Python 3.12.")
+def test_what_a_tool_starts_is_joined_under_an_eager_task_factory():
+    async def main():
+        @tool(risk="read_only")
+        async def scatter():
+            left.append(asyncio.ensure_future(asyncio.sleep(3600)))
+
+        left = []
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        await worker(call("scatter"), "Done.", tools=[scatter])[0].run("worker", "Work.")
+        assert left[0].cancelled()
+
+    asyncio.run(main())
+
+
+def test_a_scope_left_open_in_a_generator_is_torn_down_in_bounds_as_the_loop_ends():
+    done = run_program("""
+        import asyncio, threading
+        from kedi_actors import tool
+        from kedi_actors.testing import call
+        from tests.actors.props import worker
+
+        @tool(risk="read_only")
+        def stuck():
+            started.set()
+            threading.Event().wait()
+
+        async def stream():
+            async with runtime.subagents() as agents:
+                await agents.start("worker", "Work.")
+                yield await asyncio.to_thread(started.wait)
+
+        async def main():
+            kept.append(stream())
+            await anext(kept[0])
+
+        started, kept = threading.Event(), []
+        runtime, _ = worker(call("stuck"), tools=[stuck], cleanup_timeout=0.1)
+        asyncio.run(main())
+    """)
+    (warning,) = done.stderr.splitlines()
+    assert "tool 'stuck' (thread)" in warning
 
 
 def test_trio_asyncio_is_never_imported():

@@ -7,6 +7,7 @@ import logging
 import sys
 import threading
 
+import anyio
 import pytest
 import sniffio
 import trio
@@ -96,6 +97,20 @@ async def test_the_replacement_waits_for_a_thread_that_asyncio_would_abandon(bri
 
     await redirected(save, started, bridge)
     assert log == ["written"]
+
+
+async def test_a_thread_that_anyio_waits_for_is_joined_and_its_result_kept(bridge):
+    started = threading.Event()
+
+    def write():
+        started.set()
+        threading.Event().wait(0.2)
+        return "written"
+
+    async def save():
+        return await anyio.to_thread.run_sync(write)
+
+    assert (await redirected(save, started, bridge)).text == "written"
 
 
 async def test_a_result_returned_in_spite_of_cancellation_is_kept(bridge):

@@ -38,10 +38,10 @@ def test_the_live_tree_follows_the_runs_and_ctrl_c_tears_them_down(program, serv
         assert terminal.wait() == 130
 
     shown, heading, boss, lead, _, helper, error = words(terminal.lines)
-    assert (shown, heading) == ("Started.", "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS")
-    assert boss == "boss cancelled 0 2 1 15"
-    assert lead == "└─ lead cancelled 0 2 1 15"
-    assert helper == "└─ helper cancelled 0 1 0 0"
+    assert (shown, heading) == ("Started.", "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS COST")
+    assert boss == "boss cancelled 0 2 1 15 ?"
+    assert lead == "└─ lead cancelled 0 2 1 15 ?"
+    assert helper == "└─ helper cancelled 0 1 0 0 ?"
     assert error == "error: Stopped by SIGINT."
     assert not terminal.screen.cursor.hidden
 
@@ -59,9 +59,9 @@ def test_text_shown_mid_run_stays_above_the_tree_in_ascii_without_colour(program
     assert words(terminal.lines) == [
         "Started.",
         r"Caf\xe9.",
-        "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS",
-        "boss completed 0 1 0 15",
-        "`- lead completed 0 1 0 15",
+        "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS COST",
+        "boss completed 0 1 0 15 ?",
+        "`- lead completed 0 1 0 15 ?",
     ]
     assert b"[32m" not in terminal.raw and b"[36m" not in terminal.raw
 

@@ -9,6 +9,7 @@ from kedi_actors import (
     AgentRunStateEvent,
     AgentToolEvent,
     Profile,
+    ProfileError,
     SubagentFailed,
     SubagentTimeout,
     observe_agent_events,
@@ -202,3 +203,10 @@ async def test_a_run_keeps_the_observers_that_it_started_with():
         await agents.start("worker", "Work.")
 
     assert {event.run_id for event in events} == {during.run_id}
+
+
+async def test_a_run_that_is_refused_still_starts_and_ends():
+    with observe_agent_events((events := []).append), pytest.raises(ProfileError):
+        await scripted(Profile("worker")).run("worker", "There is no model.")
+
+    assert story(events) == ["started", "failed"]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kedi_actors.adapter import Adapter
 from kedi_actors.bridge.host import Host
+from kedi_actors.models.prices import ModelName
 from kedi_actors.port import Driver, Setup
 
 if TYPE_CHECKING:
@@ -20,6 +21,12 @@ class _OnPydanticAI(Adapter):
     @property
     def state_format(self) -> str:
         return "pydantic-ai"
+
+    def identify(self, model: object) -> ModelName | None:
+        match getattr(model, "system", None), getattr(model, "model_name", None):
+            case str(provider), str(name):
+                return ModelName(provider, name)
+        return super().identify(model)
 
     def dump_state(self, state: Any) -> Any:
         from pydantic_ai.messages import ModelMessagesTypeAdapter

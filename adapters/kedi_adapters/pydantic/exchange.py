@@ -29,6 +29,7 @@ from kedi_actors.port import (
     RESULT_TOOL_DESCRIPTION,
     Answer,
     Input,
+    MoreInput,
     Port,
     ToolCall,
     ToolResult,
@@ -87,7 +88,7 @@ class Exchange:
         return ModelRequest([*parts, *await self.take_input()])
 
     async def take_input(self) -> list[UserPromptPart]:
-        self._inputs = await self._port.take_input()
+        self._inputs = await self._port.take_input(for_request=True)
         return [UserPromptPart(item.text) for item in self._inputs]
 
     def is_carried_by(self, messages: Sequence[ModelMessage]) -> bool:
@@ -115,17 +116,25 @@ class Exchange:
             try:
                 response = with_distinct_call_ids(await request())
             except ModelAPIError as error:
-                port.end_request()
+                port.end_request(error=type(error).__name__)
                 pause = retries.pause(failures, error.retry_after) if _may_pass(error) else None
                 if pause is None:
                     raise
                 await anyio.sleep(pause)
+                if await port.take_input(for_request=True):
+                    raise MoreInput from None
             else:
                 break
         self.history = [*history, response]
         port.save(tuple(self.history))
-        port.end_request(response.usage.input_tokens, response.usage.output_tokens)
-        self._usage.incr(response.usage)
+        used = response.usage
+        port.end_request(
+            used.input_tokens,
+            used.output_tokens,
+            cache_read_tokens=used.cache_read_tokens,
+            cache_write_tokens=used.cache_write_tokens,
+        )
+        self._usage.incr(used)
         return response
 
     async def follow(self, response: ModelResponse) -> Answer | list[ModelRequestPart]:

@@ -37,13 +37,29 @@ async def open_model(setup: Setup, side: Side) -> Model:
     if isinstance(model, Model):
         _claim(model, side, setup.profile)
         if any(_providers(model)):
-            await side.keep((Model, id(model)), model)
+            lent: _Lent = side.kept(_Lent) or await side.keep(_Lent, _Lent())
+            lent.models[id(model)] = model
         return model
     problem = "has no model" if model is None else f"has the model {model!r}, which can't be used"
     raise ProfileError(
         f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or "
         f"{_NAME}. {_OFFLINE}"
     )
+
+
+class _Lent:
+    """Callers' models. Each is closed with the loop if it's still alive, and none is kept alive."""
+
+    def __init__(self) -> None:
+        self.models = weakref.WeakValueDictionary[int, Model]()
+
+    async def __aenter__(self) -> "_Lent":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        for model in list(self.models.values()):
+            async with model:  # The last to leave a model closes its client.
+                pass
 
 
 def settings_for(model: Model, setup: Setup) -> ModelSettings:

@@ -1,0 +1,203 @@
+"""One run's spans and metrics, named by OpenTelemetry's GenAI conventions where they have a name.
+
+    invoke_agent ── attempt ──┬─ chat
+                              ├─ execute_tool ── invoke_agent ── ...
+                              └─ teardown
+
+An attempt's and a tool's span are made current in their own Trio task. Threads and asyncio jobs
+copy that context, so whatever they trace nests without any help from here.
+"""
+
+import collections
+import functools
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+
+from kedi_actors import text
+from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled
+
+if TYPE_CHECKING:
+    from kedi_actors.actors.journal import Call
+    from kedi_actors.actors.task import Task
+
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+CONTENT_BYTES = 32 * 1024
+_TOKENS = [
+    f"gen_ai.usage.{kind}_tokens"
+    for kind in ("input", "output", "cache_read.input", "cache_creation.input")
+]
+
+
+class _Instruments:
+    def __init__(self, tracers: trace.TracerProvider, meters: metrics.MeterProvider) -> None:
+        self.tracer, meter = tracers.get_tracer("kedi_actors"), meters.get_meter("kedi_actors")
+        self.interrupt_latency = meter.create_histogram(
+            "kedi.interrupt.duration",
+            "s",
+            "From an accepted interrupt to its replacement's first request.",
+            explicit_bucket_boundaries_advisory=[0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 10],
+        )
+        self.cleanup_timeouts = meter.create_counter(
+            "kedi.cleanup.timeouts", "{run}", "Runs that failed because their work wouldn't stop."
+        )
+        self.rejected_input = meter.create_counter(
+            "kedi.input.rejected", "{message}", "Messages that a task refused."
+        )
+
+
+_instruments = functools.lru_cache(maxsize=1)(_Instruments)
+
+
+class RunTrace:
+    """Used only from Trio. Whatever an attempt leaves open is ended with it."""
+
+    def __init__(self, task: "Task") -> None:
+        self._task = task
+        self._otel = _instruments(trace.get_tracer_provider(), metrics.get_meter_provider())
+        self._labels = {
+            "gen_ai.agent.name": task.role.profile.name,
+            "kedi.adapter": task.role.backend.name,
+        }
+        name = task.role.model_name
+        self._model = {"gen_ai.request.model": name.model} if name else {}
+        if name and name.provider:
+            self._model["gen_ai.provider.name"] = name.provider
+        self._capture = os.environ.get(CAPTURE, "").lower() in (
+            "true",
+            "span_only",
+            "span_and_event",
+        )
+        self._attempt: Span | None = None
+        self._teardown: Span | None = None
+        self._requests: collections.deque[Span] = collections.deque()
+        self._tools: dict[Call, Span] = {}
+        self._interrupted_at: float | None = None
+
+    def run_started(self, prompt: str) -> None:
+        task = self._task
+        self._run = self._otel.tracer.start_span(
+            f"invoke_agent {task.role.profile.name}",
+            attributes={
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.conversation.id": task.conversation.id,
+                "kedi.run.id": task.run_id,
+                **self._labels,
+                **self._model,
+            },
+        )
+        self._content(self._run, "gen_ai.input.messages", _messages("user", prompt))
+
+    def run_ended(self) -> None:
+        task, span = self._task, self._run
+        outcome, usage = task.outcome, task.account.usage
+        span.set_attributes({"kedi.status": task.status, "kedi.revision": task.revision})
+        if usage.cost_usd is not None:
+            span.set_attribute("kedi.usage.cost_usd", usage.cost_usd)
+        if isinstance(outcome, CleanupTimeout):
+            self._otel.cleanup_timeouts.add(1, self._labels)
+        if outcome and not isinstance(outcome, KediError):
+            result = outcome.final_result
+            answer = text.json_line(result) if task.output else outcome.task_summary
+            reply = _messages("assistant", answer, finish_reason="stop")
+            self._content(span, "gen_ai.output.messages", reply)
+        elif not isinstance(outcome, SubagentCancelled):
+            self._failed(span, type(outcome).__name__, str(outcome))
+        span.end()
+
+    def attempt_started(self) -> None:
+        self._attempt = self._child(self._run, "attempt", {"kedi.revision": self._task.revision})
+        context.attach(trace.set_span_in_context(self._attempt))
+
+    def teardown_began(self, cause: str) -> None:
+        self._teardown = self._child(self._attempt, "teardown", {"kedi.teardown.cause": cause})
+
+    def attempt_ended(self, clean: bool) -> None:
+        if self._teardown and not clean:
+            self._failed(self._teardown, "CleanupTimeout", "")
+        for span in filter(None, (self._teardown, self._attempt)):
+            span.end()
+        self._attempt = self._teardown = None
+
+    def interrupted(self) -> None:
+        self._interrupted_at = self._interrupted_at or time.perf_counter()
+
+    def rejected(self, reason: str) -> None:
+        self._otel.rejected_input.add(1, self._labels | {"kedi.reason": reason})
+
+    def request_started(self) -> None:
+        if self._interrupted_at:
+            self._otel.interrupt_latency.record(
+                time.perf_counter() - self._interrupted_at, self._labels
+            )
+            self._interrupted_at = None
+        name = f"chat {self._model.get('gen_ai.request.model', '')}".strip()
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.conversation.id": self._task.conversation.id,
+            **self._model,
+        }
+        self._requests.append(self._child(self._attempt, name, attributes, SpanKind.CLIENT))
+
+    def request_ended(self, tokens: Sequence[int], error: str) -> None:
+        if self._requests:
+            span = self._requests.popleft()
+            span.set_attributes({key: n for key, n in zip(_TOKENS, tokens, strict=True) if n})
+            if error:
+                self._failed(span, error, "")
+            span.end()
+
+    def tool_started(self, call: "Call") -> None:
+        request = call.request
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": request.name,
+            "gen_ai.tool.call.id": request.id,
+            "gen_ai.tool.type": "function",
+        }
+        span = self._child(self._attempt, f"execute_tool {request.name}", attributes)
+        self._tools[call] = span
+        if self._capture:
+            given = request.arguments
+            written = given if isinstance(given, str) else text.json_line(dict(given))
+            span.set_attribute("gen_ai.tool.call.arguments", text.shorten(written, CONTENT_BYTES))
+        context.attach(trace.set_span_in_context(span))
+
+    def tool_ended(self, call: "Call") -> None:
+        if span := self._tools.pop(call, None):
+            if call.result is None:
+                span.set_attribute("kedi.status", "cancelled")
+            elif call.result.is_error:
+                self._failed(span, "tool_error", call.result.text)
+            elif self._capture:
+                result = text.shorten(call.result.text, CONTENT_BYTES)
+                span.set_attribute("gen_ai.tool.call.result", result)
+            span.end()
+
+    def _child(
+        self,
+        parent: Span | None,
+        name: str,
+        attributes: Mapping[str, Any],
+        kind: SpanKind = SpanKind.INTERNAL,
+    ) -> Span:
+        above = trace.set_span_in_context(parent or self._run)
+        return self._otel.tracer.start_span(name, above, kind, attributes)
+
+    def _content(self, span: Span, key: str, value: object) -> None:
+        if self._capture:
+            span.set_attribute(key, text.json_line(value))
+
+    def _failed(self, span: Span, kind: str, message: str) -> None:
+        span.set_attribute("error.type", kind)
+        # An error may quote a prompt or a result.
+        span.set_status(StatusCode.ERROR, text.shorten(message, 1024) if self._capture else None)
+
+
+def _messages(role: str, content: str, **fields: str) -> list[dict[str, Any]]:
+    part = {"type": "text", "content": text.shorten(content, CONTENT_BYTES)}
+    return [{"role": role, "parts": [part], **fields}]

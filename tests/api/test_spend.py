@@ -1,0 +1,82 @@
+import genai_prices
+import pytest
+from pydantic_ai.models.openai import OpenAIChatModel
+
+from kedi_actors import (
+    BudgetExceeded,
+    CapabilityError,
+    KediRuntime,
+    Profile,
+    ProfileError,
+    RunBudget,
+    tool,
+)
+from kedi_actors.models.prices import ModelName, cost
+from kedi_actors.testing import ScriptedModel, call
+from tests.conformance.backend import CHAT, MESSAGES
+from tests.model_server import Call, Reply
+
+UNPRICED = "openai-chat:home-made"
+
+
+def price(model, provider):
+    usage = genai_prices.Usage(input_tokens=1000, output_tokens=100)
+    return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
+
+
+def reply(part):
+    return Reply(part, input_tokens=1000, output_tokens=100)
+
+
+def team(server, helper_model=MESSAGES, lead_model=CHAT, **options):
+    delegate = Call("delegate_task", subagent="helper", task="Help.")
+    server.script("lead", reply(delegate), reply("Done."))
+    server.script("helper", reply("Helped."))
+    lead = Profile("lead", instructions="lead", model=lead_model, subagents=["helper"])
+    helper = Profile("helper", instructions="helper", model=helper_model)
+    return KediRuntime([lead, helper], adapter="direct", **options)
+
+
+async def test_a_runs_cost_covers_its_subtree_each_at_its_own_models_price(server):
+    done = await team(server, lead_model=OpenAIChatModel("gpt-4o-mini")).run("lead", "Go.")
+    expected = 2 * price("gpt-4o-mini", "openai") + price("claude-sonnet-4-6", "anthropic")
+    assert done.usage.cost_usd == pytest.approx(expected) and expected > 0
+
+
+async def test_one_request_with_no_known_price_makes_the_total_unknown(server):
+    assert (await team(server, UNPRICED).run("lead", "Go.")).usage.cost_usd is None
+
+
+async def test_a_cap_stops_the_whole_invocation(server):
+    budget = RunBudget(cost_usd=price("claude-sonnet-4-6", "anthropic"))
+    with pytest.raises(BudgetExceeded, match="cost_usd="):
+        await team(server, run_budget=budget).run("lead", "Go.")
+    assert len(server.requests) == 2
+
+
+async def test_a_cap_on_a_model_with_no_known_price_is_refused_before_any_request(server):
+    with pytest.raises(CapabilityError, match="'home-made' has no known price"):
+        await team(server, UNPRICED, run_budget=RunBudget(cost_usd=1)).run("lead", "Go.")
+    assert server.requests == []
+
+
+async def test_a_cap_also_binds_what_a_tool_starts_on_another_runtime(server):
+    @tool(risk="read_only")
+    async def consult():
+        await KediRuntime([Profile("a")], adapter="direct", model=UNPRICED).run("a", "Advise.")
+
+    model = ScriptedModel(call("consult"), lambda request: request.results[0].text)
+    profile = Profile("lead", adapter="direct", model=model, tools=[consult])
+    done = await KediRuntime([profile], run_budget=RunBudget(cost_usd=1)).run("lead", "Go.")
+    assert "has no known price" in done.output and done.usage.cost_usd == 0
+
+
+def test_cached_input_is_cheaper_to_read_and_dearer_to_write():
+    name = ModelName.parse(MESSAGES)
+    assert cost(name, 1000, 0, 900, 0) < cost(name, 1000, 0) < cost(name, 1000, 0, 0, 900)
+
+
+@pytest.mark.parametrize("cap", [0, -1, "5", True, float("nan")])
+def test_a_cap_must_be_a_positive_number(cap):
+    with pytest.raises(ProfileError, match="cost_usd must be"):
+        RunBudget(cost_usd=cap)
