@@ -8,7 +8,13 @@ import pytest
 from tests.model_server import ModelServer
 
 KEPT = ("PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "PYTEST_")
-QUIET = {"PYDANTIC_AI_NO_VERSION_CHECK": "1", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # Or DSPy, used directly, fetches a price list.
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
 
 
 @pytest.fixture(autouse=True, scope="session")
