@@ -1,0 +1,93 @@
+# mypy: disable-error-code="import-untyped"
+"""From a profile's `model` to an LM with no cache and no retries, open on the right event loop."""
+
+import importlib.util
+import os
+
+import trio
+from dspy.clients.backend_selection import CLIENT_KEYS, BackendSelection, select_backend
+from dspy.clients.base_lm import BaseLM
+from dspy.clients.engines.lm15_engine import timeouts_for
+from dspy.clients.errors import error_boundary
+from dspy.clients.lm import LM
+from dspy.clients.requests import build_request
+from dspy.lm15 import AsyncLMRouter, Request, RouterConfig, registered_providers
+
+from kedi_actors.bridge.sides import Side
+from kedi_actors.errors import ProfileError
+from kedi_actors.port import Setup
+
+_PLAIN = {"cache": False, "num_retries": 0, "max_retries": None}
+
+
+async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request]:
+    """Return the LM, never the caller's own object, and a request that holds its settings."""
+    model = setup.model
+    is_name = isinstance(model, str) and all(model.partition(":"))
+    if not is_name and not isinstance(model, BaseLM):
+        problem = "has no model" if model is None else f"can't use the model {model!r}"
+        raise ProfileError(
+            f'Profile {setup.profile!r} {problem}. Name one as "provider:model", give a dspy.LM, '
+            'or use "offline" to try things without a key.'
+        )
+    try:
+        # These two import and read files. Abandoning that is harmless, as nothing is open yet.
+        lm, blank, route = await trio.to_thread.run_sync(_prepare, setup, abandon_on_cancel=True)
+        if route is None:
+            return lm, blank
+        name = f"{route.resolution.provider}:{route.resolution.model}"
+        router = await _router(route, loop)
+        with error_boundary(name):  # A missing key shows here.
+            await trio.to_thread.run_sync(router.lm, name, abandon_on_cancel=True)
+    except Exception as error:
+        raise ProfileError(
+            f"Profile {setup.profile!r} can't use the model {getattr(model, 'model', model)!r}: "
+            f"{error}"
+        ) from error
+    # Around this same router, DSPy's own engine fetches a price list from the internet, and
+    # guesses the end of tool arguments that were cut off.
+    lm = lm.copy(model=name, engine=None, async_engine=router, **dict.fromkeys(CLIENT_KEYS))
+    return lm, Request(name, blank.messages, config=blank.config)
+
+
+def _prepare(setup: Setup) -> tuple[BaseLM, Request, BackendSelection | None]:
+    """The route is None if the LM has an engine of its own, or goes through LiteLLM."""
+    model = _named(setup.model) if isinstance(setup.model, str) else setup.model
+    lm = model.copy(**{**setup.settings, **_PLAIN})  # type: ignore[union-attr]
+    blank = build_request(lm, "Replaced in each request.")
+    if not isinstance(lm.engine, str):
+        if lm.async_engine is None:
+            raise ValueError("a blocking engine can't be cancelled. Give the LM an async_engine.")
+        return lm, blank, None
+    route = select_backend(lm, request=blank)
+    if not route.native and not importlib.util.find_spec("litellm"):
+        raise ValueError(
+            "DSPy needs LiteLLM for this model or one of its settings. Check their spelling, or "
+            "run: pip install 'dspy[litellm]'"
+        )
+    return lm, blank, route if route.native else None
+
+
+def _named(name: str) -> LM:
+    """A name means what it does to the other adapters. DSPy reads their variables differently."""
+    provider = name.partition(":")[0]
+    if provider in ("openai", "openai-chat") and (url := os.environ.get("OPENAI_BASE_URL")):
+        key = os.environ.get("OPENAI_API_KEY") or "unset"  # Local servers often have none.
+        return LM(name, engine="lm15", api_base=url, api_key=key)
+    if provider == "anthropic" and (url := os.environ.get("ANTHROPIC_BASE_URL")):
+        return LM(name, engine="lm15", api_base=f"{url.rstrip('/')}/v1")
+    return LM(name, engine="lm15")
+
+
+async def _router(route: BackendSelection, loop: Side) -> AsyncLMRouter:
+    """One for each way to connect, with its connections, for as long as `loop` runs."""
+    provider, clients = route.resolution.provider, route.clients
+    key, url = clients.get("api_key"), clients.get("api_base") or clients.get("base_url")
+    config = RouterConfig(
+        api_keys={provider: key} if key else None,
+        base_urls={provider: url} if url else None,
+        timeouts=timeouts_for(clients.get("timeout")),
+        providers=tuple(each.definition for each in registered_providers()),
+    )
+    identity = AsyncLMRouter, provider, key, url, config.timeouts
+    return await loop.keep(identity, AsyncLMRouter(config))

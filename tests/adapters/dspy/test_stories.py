@@ -1,0 +1,1 @@
+from tests.adapters.langchain.test_stories import *  # noqa: F403
