@@ -92,7 +92,7 @@ class Profile:
         default=(), kw_only=True, converter=_folders
     )
     subagents: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_names)
-    workflow: Literal["delegate"] = attrs.field(default="delegate", kw_only=True)
+    workflow: Literal["delegate", "dynamic"] = attrs.field(default="delegate", kw_only=True)
     max_agents: int | None = attrs.field(default=None, kw_only=True)
     output_type: object = attrs.field(default=None, kw_only=True)
     approval: Approval | None = attrs.field(default=None, kw_only=True)
@@ -118,7 +118,7 @@ class Profile:
             ("instructions", isinstance(self.instructions, str), "text"),
             ("skills", all(map(is_path, self.skills)), "paths of folders"),
             ("subagents", all(isinstance(name, str) for name in self.subagents), "profile names"),
-            ("workflow", self.workflow == "delegate", '"delegate"'),
+            ("workflow", self.workflow in ("delegate", "dynamic"), '"delegate" or "dynamic"'),
             ("approval", _is_approval(self.approval), '"allow", "deny" or a handler function'),
             ("cwd", self.cwd is None or is_path(self.cwd), "the path of a folder"),
             ("sandbox", self.sandbox in (None, *SANDBOXES), f"one of {', '.join(SANDBOXES)}"),

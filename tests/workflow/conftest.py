@@ -1,0 +1,9 @@
+import pytest
+
+from tests.sandbox.props import workers
+
+
+@pytest.fixture(autouse=True)
+def no_worker_is_left():
+    yield
+    assert workers() == []
