@@ -1,0 +1,61 @@
+"""A remote agent that speaks the Agent2Agent protocol."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from kedi_actors.adapter import Adapter
+from kedi_actors.bridge.host import Host
+from kedi_actors.errors import ProfileError
+from kedi_actors.policy.mcp_server import McpServer
+from kedi_actors.port import Capabilities, Driver, Setup
+from kedi_adapters.a2a.briefing import Memory
+
+
+class A2AAdapter(Adapter):
+    """Gives each task to the agent at `url`, which may also be the address of its `.json` card.
+
+    `headers` go with every request, to that origin only, and their values are kept out of errors.
+    The agent's model and tools are its own: no approval policy sees what it does.
+    """
+
+    name = extra = "a2a"
+    needs_stand_in = takes_model = False
+    capabilities = Capabilities(
+        supports_tools=False,
+        supports_subagents=False,
+        supports_background=False,
+        supports_live_input=False,
+        supports_stream_events=False,  # A status update may be a message, a token or a thought.
+        supports_token_limits=False,
+        supports_tool_limits=False,
+        supports_sandbox=False,
+    )
+
+    def __init__(self, url: str, *, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self._address = McpServer(url=url or "", headers=headers)  # Same rules, same secrets.
+        parts = urlsplit(url)
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ProfileError(
+                "The url of an A2A agent can't have a user, a query or a fragment. "
+                "Put credentials in headers."
+            )
+
+    @property
+    def state_format(self) -> str:
+        # A context means nothing to another agent, which might well accept it without a word.
+        return f"a2a-{hashlib.sha256(str(self._address.url).encode()).hexdigest()[:12]}"
+
+    def dump_state(self, state: Memory) -> Any:
+        return state.dump()
+
+    def load_state(self, stored: Any) -> Memory:
+        return Memory.load(stored)
+
+    async def connect(self, setup: Setup, host: Host) -> Driver:
+        await self.load("kedi_adapters.a2a.driver")
+        from kedi_adapters.a2a.driver import A2ADriver
+
+        return await A2ADriver.connect(self._address, setup, host)

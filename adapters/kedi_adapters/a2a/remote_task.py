@@ -1,0 +1,117 @@
+"""One message to a remote agent, and the task that it starts there. This runs on asyncio."""
+
+import uuid
+from collections.abc import AsyncGenerator, Collection, Sequence
+from contextlib import aclosing, suppress
+from typing import cast
+
+import anyio
+import httpx2
+from a2a import types
+from a2a.client import A2AClientError, Client
+from a2a.types import TaskState
+from a2a.utils.errors import TaskNotCancelableError
+
+ENDED = {
+    TaskState.TASK_STATE_COMPLETED,
+    TaskState.TASK_STATE_FAILED,
+    TaskState.TASK_STATE_REJECTED,
+    TaskState.TASK_STATE_CANCELED,
+}
+AT_REST = ENDED | {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
+FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.02, 1.0
+
+
+class RemoteTask:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.task = types.Task()
+        """As last heard of. A plain message in reply counts as a completed task."""
+        self._named = anyio.Event()
+        self._lost = False
+
+    async def run(self, texts: Sequence[str], context_id: str | None) -> None:
+        """Send the message, once, and return when the task has ended or needs something."""
+        message = types.Message(
+            message_id=str(uuid.uuid4()),
+            context_id=context_id,
+            role=types.Role.ROLE_USER,
+            parts=[types.Part(text=text) for text in texts],
+        )
+        events = self._client.send_message(types.SendMessageRequest(message=message))
+        try:
+            async with aclosing(cast(AsyncGenerator[types.StreamResponse], events)) as stream:
+                async for event in stream:
+                    self._hear(event)
+                    if self.task.status.state in AT_REST:
+                        return
+            if not self.task.id:
+                raise A2AClientError("it replied with neither a message nor a task")
+        except A2AClientError as error:
+            if not isinstance(error.__cause__, httpx2.TransportError):
+                raise
+            if not self.task.id:  # Otherwise only the stream has broken, and the task goes on.
+                self._lost = not isinstance(error.__cause__, httpx2.ConnectError)
+                raise
+        finally:
+            self._named.set()
+        await self._poll_until(AT_REST)
+
+    async def cancel(self) -> None:
+        """Return only once the agent has said that the task is over, or if there is none."""
+        await self._named.wait()
+        if self._lost:
+            raise A2AClientError("the connection broke before the agent had named its task")
+        if not self.task.id or self.task.status.state in ENDED:
+            return
+        try:
+            self._replace(await self._client.cancel_task(types.CancelTaskRequest(id=self.task.id)))
+        except TaskNotCancelableError:
+            with suppress(A2AClientError):  # It may just have ended by itself.
+                await self._poll()
+            if self.task.status.state not in ENDED:
+                raise
+        await self._poll_until(ENDED)
+
+    async def _poll_until(self, states: Collection[int]) -> None:
+        pause = FIRST_POLL_SECONDS
+        while self.task.status.state not in states:
+            await anyio.sleep(pause)
+            await self._poll()
+            pause = min(pause * 1.5, LAST_POLL_SECONDS)
+
+    async def _poll(self) -> None:
+        self._replace(await self._client.get_task(types.GetTaskRequest(id=self.task.id)))
+
+    def _replace(self, task: types.Task) -> None:
+        if self.task.status.state not in ENDED:  # A poll and a cancel may answer out of order.
+            self.task = task
+
+    def _hear(self, event: types.StreamResponse) -> None:
+        task = self.task
+        match event.WhichOneof("payload"):
+            case "task":
+                self._replace(event.task)
+            case "message":
+                task.context_id = event.message.context_id or task.context_id
+                task.status.message.CopyFrom(event.message)
+                if not task.id:
+                    task.status.state = TaskState.TASK_STATE_COMPLETED
+            case "status_update":
+                status = event.status_update
+                task.id, task.context_id = status.task_id, status.context_id
+                if task.status.HasField("message"):
+                    task.history.append(task.status.message)
+                task.status.CopyFrom(status.status)
+            case "artifact_update":
+                self._add(event.artifact_update)
+        if self.task.id:
+            self._named.set()
+
+    def _add(self, update: types.TaskArtifactUpdateEvent) -> None:
+        self.task.id, self.task.context_id = update.task_id, update.context_id
+        for artifact in self.task.artifacts:
+            if artifact.artifact_id == update.artifact.artifact_id:
+                (artifact.MergeFrom if update.append else artifact.CopyFrom)(update.artifact)
+                return
+        self.task.artifacts.append(update.artifact)

@@ -1,0 +1,1 @@
+"""A2AAdapter, against the SDK's own server."""

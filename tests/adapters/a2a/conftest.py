@@ -1,0 +1,35 @@
+from contextlib import ExitStack
+
+import pytest
+import trio.testing
+
+from kedi_adapters import A2AAdapter
+from tests.adapters.a2a.agent import Agent
+from tests.adapters.a2a.stage import Stage
+
+
+@pytest.fixture
+def serve(server):
+    with ExitStack() as agents:
+        yield lambda **options: agents.enter_context(Agent(server.url, **options))
+
+
+@pytest.fixture
+def streaming():
+    return True
+
+
+@pytest.fixture
+def agent(serve, streaming):
+    return serve(streaming=streaming)
+
+
+@pytest.fixture
+def stage(server, agent):
+    return Stage(server, A2AAdapter(agent.url))
+
+
+@pytest.fixture
+def clock():
+    """Runs in real time, for the sake of the sockets, until a test makes it jump."""
+    return trio.testing.MockClock(rate=1)

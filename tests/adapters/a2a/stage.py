@@ -1,0 +1,15 @@
+"""A stage with no owner above its profiles, so that their own approval policy is the only one."""
+
+from contextlib import asynccontextmanager
+
+from kedi_actors import KediRuntime
+from tests.conformance import stage
+
+
+class Stage(stage.Stage):
+    @asynccontextmanager
+    async def scope(self, fail_closed=True, **options):
+        runtime = KediRuntime(self._profiles.values(), adapter=self.adapter, **options)
+        with self.events.listening():
+            async with runtime.subagents(fail_closed=fail_closed) as agents:
+                yield agents
