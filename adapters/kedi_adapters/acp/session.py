@@ -1,0 +1,95 @@
+"""One agent process, and the one session that a task has with it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+from acp import AGENT_METHODS, PROTOCOL_VERSION, schema
+
+from kedi_actors.log import logger
+from kedi_adapters.a2a.briefing import Memory
+from kedi_adapters.acp.connection import ACPError, Connection, Listener, Refused
+
+START_SECONDS = 60.0
+CANCEL_SECONDS = 1.0
+
+
+@attrs.define
+class Session:
+    _connection: Connection
+    id: str = ""
+    _answered: trio.Event = attrs.Factory(trio.Event)
+
+    async def open(self, cwd: Path, instructions: str, memory: Memory) -> list[str]:
+        """Resume the remembered session or begin one. Returns what must lead the first prompt."""
+        with trio.move_on_after(START_SECONDS):
+            can = await self._initialize()
+            extras = can.session_capabilities or schema.SessionCapabilities()
+            place: dict[str, Any] = {"cwd": str(cwd), "mcp_servers": []}
+            if instructions and extras.system_prompt:
+                content = schema.TextContentBlock(text=instructions)
+                place["system_prompt"] = schema.SystemPrompt(mode="append", content=[content])
+                instructions = ""
+            if memory.session and (extras.resume or can.load_session):
+                with suppress(Refused):  # It has lost the session, so it gets a recap.
+                    await self._resume(memory.session, place, replay=not extras.resume)
+                    return []
+            request = schema.NewSessionRequest(**place)
+            created = await self._connection.request(
+                AGENT_METHODS["session_new"], request, schema.NewSessionResponse
+            )
+            self.id = created.session_id
+            return memory.opening(instructions)
+        problem = f"wasn't ready within {START_SECONDS:g} s. Check that these args start ACP."
+        raise ACPError(self._connection.report(problem))
+
+    async def prompt(self, texts: Sequence[str], listener: Listener) -> None:
+        # A block that starts with a slash would be run as one of the agent's commands.
+        texts = [f"Task: {text}" if text.lstrip().startswith("/") else text for text in texts]
+        request = schema.PromptRequest(
+            session_id=self.id, prompt=[schema.TextContentBlock(text=text) for text in texts]
+        )
+        self._answered = trio.Event()
+        try:
+            response = await self._connection.request(
+                AGENT_METHODS["session_prompt"], request, schema.PromptResponse, listener
+            )
+        finally:
+            self._answered.set()
+        if response.stop_reason != "end_turn":
+            problem = f"gave up on the prompt, with the stop reason {response.stop_reason!r}."
+            raise ACPError(self._connection.report(problem))
+
+    async def cancel(self) -> None:
+        """Let it wind down by itself. Its process is stopped next, whatever it answers."""
+        notification = schema.CancelNotification(session_id=self.id)
+        self._connection.notify(AGENT_METHODS["session_cancel"], notification)
+        with trio.move_on_after(CANCEL_SECONDS):
+            await self._answered.wait()
+            return
+        logger.warning("%s", self._connection.report("didn't answer a cancel, so it is stopped."))
+
+    async def _initialize(self) -> schema.AgentCapabilities:
+        request = schema.InitializeRequest(
+            protocol_version=PROTOCOL_VERSION, client_capabilities=schema.ClientCapabilities()
+        )
+        agent = await self._connection.request(
+            AGENT_METHODS["initialize"], request, schema.InitializeResponse
+        )
+        if agent.protocol_version != PROTOCOL_VERSION:
+            problem = f"speaks version {agent.protocol_version} of ACP, not {PROTOCOL_VERSION}."
+            raise ACPError(self._connection.report(problem))
+        return agent.agent_capabilities or schema.AgentCapabilities()
+
+    async def _resume(self, session_id: str, place: dict[str, Any], replay: bool) -> None:
+        request = self._connection.request
+        if replay:
+            load = schema.LoadSessionRequest(session_id=session_id, **place)
+            await request(AGENT_METHODS["session_load"], load, schema.LoadSessionResponse)
+        else:
+            resume = schema.ResumeSessionRequest(session_id=session_id, **place)
+            await request(AGENT_METHODS["session_resume"], resume, schema.ResumeSessionResponse)
+        self.id = session_id

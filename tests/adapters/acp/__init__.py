@@ -1,0 +1,1 @@
+"""ACPAdapter, against an agent built on the SDK."""
