@@ -19,10 +19,19 @@ class Measure:
     rounds: int = 10
     arguments: dict = field(default_factory=dict)
     quick: dict = field(default_factory=dict)
-    """The arguments that --quick replaces."""
+    """The arguments that --quick and the warm-up replace."""
+    longer: dict = field(default_factory=dict)
+    """The arguments that a full run replaces, for one contender or another."""
+    fixed: dict = field(default_factory=dict)
+    """The same, for every kind of run."""
+
+    def arguments_for(self, contender, small=False):
+        sized = self.quick if small else self.longer.get(contender, {})
+        return self.arguments | sized | self.fixed.get(contender, {})
 
 
-_ALL = tuple(name for name in ROSTER if name not in ("naive", "claude", "codex", "yours"))
+_HTTP = tuple(name for name in ROSTER if name.endswith("-http"))
+_ALL = tuple(name for name in ROSTER if name not in ("naive", "yours", *_HTTP))
 _UNOBSERVED = tuple(name for name in _ALL if not name.endswith("-observed"))
 
 
@@ -46,7 +55,15 @@ _MEASURES = [
     Measure("interrupt", "Interrupt to the next request", "speed:interrupt", _ALL, samples=20),
     Measure("delegation", "Parent, child, parent", "speed:delegation", _ALL, samples=10),
     Measure("result", "Start to result", "speed:result", _ALL, samples=20),
-    Measure("cancel", "Cancel 100 parked children", "speed:cancel", _UNOBSERVED, rounds=7),
+    Measure(
+        "cancel",
+        "Cancel 100 parked children",
+        "speed:cancel",
+        _UNOBSERVED,
+        rounds=7,
+        arguments={"children": 100},
+        quick={"children": 5},
+    ),
     Measure(
         "memory",
         "Memory per parked child",
@@ -59,5 +76,27 @@ _MEASURES = [
     ),
     *_scale("time", "Time", "crowds:lifetime", "ms", 3),
     *_scale("memory", "Memory", "crowds:memory", "KiB", 1),
+    Measure("http", "Interrupt over loopback HTTP", "speed:interrupt", _HTTP, samples=5, rounds=6),
+    Measure("yours", "Interrupt on your model", "yours:interrupt", ("yours",)),
+    Measure(
+        "fire",
+        "Correctness under fire",
+        "fire:fire",
+        (*_UNOBSERVED, "naive"),
+        unit=None,
+        arguments={"trials": 1000, "seed": 0},
+        quick={"trials": 30},
+        longer={"direct": {"trials": 10_000}},
+        fixed={"naive": {"trials": 300}},
+    ),
+    Measure(
+        "soak",
+        "Soak",
+        "soak:soak",
+        ("direct",),
+        unit=None,
+        arguments={"runs": 100_000},
+        quick={"runs": 200},
+    ),
 ]
 CATALOG = {measure.name: measure for measure in _MEASURES}

@@ -13,8 +13,12 @@ QUIET = {
 }
 
 
+def quieten():
+    os.environ.update(QUIET)
+
+
 def scrub(home):
     """Leave no key, proxy or setting. This must come before any SDK is imported."""
     kept = {name: os.environ[name] for name in KEPT if name in os.environ}
     os.environ.clear()
-    os.environ.update(kept | QUIET, HOME=home)
+    os.environ.update(kept, HOME=home)

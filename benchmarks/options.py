@@ -13,17 +13,28 @@ def parse():
         prog="python -m benchmarks", description="Time kedi-actors against its peers."
     )
     measures = {name: name.partition("-")[0] for name in CATALOG}
-    contenders = {name: entry.kind for name, entry in ROSTER.items()}
+    contenders = {name: entry.kind for name, entry in ROSTER.items() if name != "yours"}
     add = parser.add_argument
     add("-m", "--measures", type=_some_of(measures), help=_help(measures))
     add("-c", "--contenders", type=_some_of(contenders), help=_help(contenders))
     add("--quick", action="store_true", help="check correctness only, with few samples")
     add("--rounds", type=_positive, help="rounds of each timing, in place of its default")
+    add("--trials", type=_positive, help="trials under fire, in place of 1,000 (direct: 10,000)")
+    add("--runs", type=_positive, help="runs in the soak, in place of 100,000")
+    add("--adapter", help="time your own: its name, or module:attribute")
+    add("--model", help="time your own, by name. Requests are real, and may cost money")
     add("--seed", type=int, default=0, help="for the order of rounds and the trials under fire")
     add("--output", type=Path, default=Path(__file__).parent / "results", help="a folder")
     options = parser.parse_args()
     options.measures = options.measures or list(CATALOG)
-    options.contenders = options.contenders or list(ROSTER)
+    yours = ["yours"] if options.adapter or options.model else []
+    if options.contenders:
+        options.contenders += yours
+    else:
+        # CI runs --quick, and it installs no peers.
+        left_out = ("peer",) if options.quick else ()
+        everyone = [name for name, kind in contenders.items() if kind not in left_out]
+        options.contenders = yours or everyone
     if not any(set(CATALOG[name].contenders) & {*options.contenders} for name in options.measures):
         parser.error("none of those contenders takes part in those measures")
     return options

@@ -16,10 +16,12 @@ class Process:
         self.entry, self.versions = entry, {}
         self._log = logs / f"{entry.name}.log"
         self._log.write_bytes(b"")
-        self._child = None
+        self._child, self._aborted = None, False
 
     def ask(self, **request):
         """Return a dict with one of `samples`, `unsupported` and `failed`."""
+        if self._aborted:
+            return {"failed": "interrupted"}
         try:
             if self._child is None:
                 self._start()
@@ -29,7 +31,7 @@ class Process:
             answer = {"failed": str(error)}
         if "failed" in answer:
             self.close()
-            answer["failed"] += f" (see {self._log.name})"
+            answer["failed"] += f" (see logs/{self._log.name})"
         return answer
 
     def close(self):
@@ -40,14 +42,20 @@ class Process:
             child.kill()
             child.wait()
 
+    def abort(self):
+        """From any thread, make `ask` return soon, now and later."""
+        self._aborted = True
+        if child := self._child:
+            child.terminate()
+
     def _start(self):
-        python = [sys.executable]
+        python, options = [sys.executable], json.dumps(self.entry.options)
         if requirement := self.entry.requirement:
             uv = ["uv", "run", "--quiet", "--no-project", "--isolated", "--python", sys.executable]
             python = [*uv, "--with", requirement, "python"]
         with self._log.open("ab") as log:
             self._child = subprocess.Popen(
-                [*python, "-m", "benchmarks.worker", self.entry.name],
+                [*python, "-m", "benchmarks.worker", self.entry.name, "--options", options],
                 cwd=ROOT,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -8,6 +8,8 @@ import statistics
 import psutil
 
 from benchmarks.catalog import CATALOG
+from benchmarks.measures.trial import COUNTS
+from benchmarks.roster import ROSTER
 from benchmarks.targets import judge
 
 
@@ -52,3 +54,9 @@ def problems(report):
         for name, figure in row.items():
             if "failed" in figure:
                 yield f"{name} failed in {measure}: {figure['failed']}"
+    for name, figure in report["figures"].get("fire", {}).items():
+        counts = {count: figure[count] for count in COUNTS if count in figure}
+        if ROSTER[name].kind == "ours" and any(counts.values()):
+            yield f"{name} broke the promise under fire: {counts}"
+        if name == "naive" and figure.get("trials", 0) >= 100 and not all(counts.values()):
+            yield f"A counter didn't fire for the naive loop, so its 0 proves little: {counts}"

@@ -21,7 +21,18 @@ def _ours(name, factory, *packages, **options):
     return Entry(name, "ours", factory, options, ("kedi-actors", "trio", *packages))
 
 
+def _over_http(adapter, model, *packages):
+    return _ours(
+        f"{adapter}-http", "kedi_http:KediOverHttp", *packages, adapter=adapter, model=model
+    )
+
+
+def _peer(name, factory, *packages, requirement=None):
+    return Entry(name, "peer", factory, packages=packages, requirement=requirement)
+
+
 _PYDANTIC_AI = "pydantic-ai-slim"
+_RESPONSES = "openai:gpt-5.6-luna"
 _ALONE = "kedi_alone:KediAlone"
 _ON_PYDANTIC = "kedi_pydantic:KediOnPydanticAI", _PYDANTIC_AI
 
@@ -41,6 +52,32 @@ _ENTRIES = [
         adapter="pydantic",
         bridge="trio-asyncio",
     ),
-    Entry("pydantic-ai", "peer", "bare_pydantic_ai:BarePydanticAI", packages=(_PYDANTIC_AI,)),
+    _ours("langchain", "kedi_langchain:KediOnLangChain", "langchain", adapter="langchain"),
+    _over_http("direct", _RESPONSES, _PYDANTIC_AI, "openai"),
+    _over_http("pydantic", _RESPONSES, _PYDANTIC_AI, "openai"),
+    _over_http("langchain", _RESPONSES, "langchain", "langchain-openai"),
+    _over_http("claude", "anthropic:claude-sonnet-4-6", "claude-agent-sdk"),
+    # A model that Codex doesn't know is offered its tools directly, and not through JavaScript.
+    _over_http("codex", "openai:benchmark", "openai-codex-cli-bin"),
+    _ours("yours", "yours:Yours"),
+    _peer("pydantic-ai", "bare_pydantic_ai:BarePydanticAI", _PYDANTIC_AI),
+    _peer("subagents-pydantic-ai", "subagents:Subagents", "subagents-pydantic-ai", _PYDANTIC_AI),
+    _peer(
+        "pydantic-ai-harness",
+        "harness:Harness",
+        "pydantic-ai-harness",
+        _PYDANTIC_AI,
+        requirement="pydantic-ai-harness>=0.81,<0.82",
+    ),
+    _peer("create-agent", "create_agent:CreateAgent", "langchain", "langgraph"),
+    _peer(
+        "deepagents",
+        "deep_agent:DeepAgent",
+        "deepagents",
+        "langchain",
+        "langgraph",
+        requirement="deepagents>=0.7.32,<0.8",
+    ),
+    _peer("openai-agents", "openai_agents:OpenAIAgents", "openai-agents"),
 ]
 ROSTER = {entry.name: entry for entry in _ENTRIES}

@@ -1,13 +1,15 @@
 """A report as Markdown, padded so that it reads in a terminal too."""
 
 from benchmarks.catalog import CATALOG
+from benchmarks.measures.trial import COUNTS
+from benchmarks.roster import ROSTER
 
 
 def markdown(report):
     sections = [_setting(report), _targets(report["targets"])]
     for measure, row in report["figures"].items():
         sections.append(f"**{CATALOG[measure].title}** (`{measure}`)")
-        sections.append(_timings(row))
+        sections.append({"fire": _fire, "soak": _soak}.get(measure, _timings)(row))
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -47,12 +49,36 @@ def _targets(targets):
 def _timings(row):
     best = min((figure["p50"] for figure in row.values() if "p50" in figure), default=None)
 
-    def cells(figure):
+    def cells(name, figure):
         percentiles = [f"{number(figure[key])} {figure['unit']}" for key in ("p50", "p99")]
         return [*percentiles, f"{figure['p50'] / best:.1f}x", len(figure["samples"])]
 
     ranked = dict(sorted(row.items(), key=lambda item: item[1].get("p50", float("inf"))))
     return _by_contender(["p50", "p99", "Against the first", "Samples"], ranked, cells)
+
+
+def _fire(row):
+    def cells(name, figure):
+        counts = [figure.get(key) for key in ("trials", "interrupts", "tools", *COUNTS)]
+        verdict = "MISSED" if any(counts[3:]) else "met"
+        return [
+            *("can't" if count is None else f"{count:,}" for count in counts),
+            verdict if ROSTER[name].kind == "ours" else "",
+        ]
+
+    headings = ["Trials", "Interrupts", "Tools", "Still running", "Overlapping", "Results lost"]
+    return _by_contender([*headings, "No result", "All 0"], row, cells)
+
+
+def _soak(row):
+    def cells(name, figure):
+        columns = zip(*(reading.values() for reading in figure["readings"]), strict=True)
+        runs, *held = columns
+        along = [" ".join(map(str, column)) for column in held]
+        return [f"{runs[-1]:,}", *along, "met" if figure["flat"] else "MISSED"]
+
+    headings = ["Runs", "Memory (MiB) at each tenth", "Threads", "File descriptors", "Flat"]
+    return _by_contender(headings, row, cells)
 
 
 def _by_contender(headings, row, cells):
@@ -64,7 +90,7 @@ def _by_contender(headings, row, cells):
             rows.append([name, word, *[""] * (len(headings) - 1)])
             notes.append(f"- {name}: {reason}")
         else:
-            rows.append([name, *cells(figure)])
+            rows.append([name, *cells(name, figure)])
     return "\n\n".join(filter(None, [_table(["Contender", *headings], rows), "\n".join(notes)]))
 
 

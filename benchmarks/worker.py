@@ -5,8 +5,10 @@ For a profiler, it also runs one measure by itself:
     python -m cProfile -s tottime -m benchmarks.worker direct interrupt 2000
 """
 
+import argparse
 import faulthandler
 import gc
+import itertools
 import json
 import os
 import pkgutil
@@ -26,10 +28,12 @@ from benchmarks.roster import ROSTER
 async def serve(contender, requests, answer):
     async with contender.open():
         # Reading blocks the loop, so that a contender does nothing while it's another's turn.
-        for request in requests:
-            faulthandler.dump_traceback_later(request["timeout"], exit=True)
-            answer(await _sample(contender, request))
-            faulthandler.cancel_dump_traceback_later()
+        for _, rounds in itertools.groupby(requests, key=lambda request: request["measure"]):
+            gc.collect()  # One measure's garbage isn't the next one's to pay for.
+            for request in rounds:
+                faulthandler.dump_traceback_later(request["timeout"], exit=True)
+                answer(await _sample(contender, request))
+                faulthandler.cancel_dump_traceback_later()
 
 
 async def _sample(contender, request):
@@ -37,33 +41,45 @@ async def _sample(contender, request):
     try:
         take = pkgutil.resolve_name(f"benchmarks.measures.{measure.function}")
         samples = [await take(contender, **request["arguments"]) for _ in range(request["count"])]
-    except Unsupported as reason:
-        return {"unsupported": str(reason)}
     except Exception as error:
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, Unsupported):
+            return {"unsupported": str(cause)}
         traceback.print_exc()
-        return {"failed": repr(error)}
-    gc.collect()  # One measure's garbage isn't the next one's to pay for.
+        return {"failed": repr(cause)}
     return {"samples": samples}
 
 
-def main(name, measure=None, count="1"):
-    entry = ROSTER[name]
-    output = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever a library prints must stay out of the answers.
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.worker")
+    parser.add_argument("contender", choices=ROSTER)
+    parser.add_argument("measure", choices=CATALOG, nargs="?")
+    parser.add_argument("count", type=int, nargs="?", default=1)
+    parser.add_argument("--options", type=json.loads, help="for the contender, as JSON")
+    given = parser.parse_args()
+    entry = ROSTER[given.contender]
+    output, requests = sys.stdout, map(json.loads, sys.stdin)
+    if given.measure:
+        arguments = CATALOG[given.measure].arguments_for(entry.name)
+        requests = [vars(given) | {"arguments": arguments, "timeout": 3600}]
+    else:
+        output = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # Whatever a library prints must stay out of the answers.
 
     def answer(value):
         print(json.dumps(value), file=output, flush=True)
 
-    requests = map(json.loads, sys.stdin)
-    if measure:
-        arguments = CATALOG[measure].arguments
-        requests = [dict(measure=measure, count=int(count), arguments=arguments, timeout=3600)]
     with tempfile.TemporaryDirectory() as home:
-        environment.scrub(home)
-        contender = pkgutil.resolve_name(f"benchmarks.contenders.{entry.factory}")(**entry.options)
+        if entry.name != "yours":  # That one needs the user's keys.
+            environment.scrub(home)
+        environment.quieten()
+        factory = pkgutil.resolve_name(f"benchmarks.contenders.{entry.factory}")
+        contender = factory(**given.options or entry.options)
         answer({"versions": {package: version(package) for package in entry.packages}})
         anyio.run(serve, contender, requests, answer, backend=contender.library)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

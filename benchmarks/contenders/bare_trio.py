@@ -37,13 +37,17 @@ class BareTrio(Contender):
 
     @asynccontextmanager
     async def scope(self):
+        jobs = []
         async with trio.open_nursery() as nursery:
-            yield nursery
-            nursery.cancel_scope.cancel()
+            yield nursery, jobs
+            # One by one, which is cheaper than gathering every child's `Cancelled` in one group.
+            for job in jobs:
+                job.attempt.cancel()
 
     async def start(self, scope, task):
-        job = Job(task)
-        scope.start_soon(self._supervise, job)
+        nursery, jobs = scope
+        jobs.append(job := Job(task))
+        nursery.start_soon(self._supervise, job)
         return job
 
     async def interrupt(self, job, message):

@@ -5,7 +5,9 @@ import tracemalloc
 from contextlib import AsyncExitStack, asynccontextmanager
 from time import perf_counter
 
-from benchmarks.measures.speed import CROWD, park
+from benchmarks.measures.speed import park
+
+CROWD = 100
 
 
 async def memory(contender, children):

@@ -4,8 +4,6 @@ from time import perf_counter
 
 from benchmarks.probe import ANSWER, REDIRECT, TASK
 
-CROWD = 100
-
 
 async def interrupt(contender):
     """Every sample has a fresh child, so the replacement's history is always the same length."""
@@ -41,10 +39,10 @@ async def result(contender):
     return elapsed * 1000
 
 
-async def cancel(contender):
+async def cancel(contender, children):
     """It ends when the library has joined the children and their tools have ended."""
     async with contender.scope() as scope:
-        await park(contender, scope, CROWD)
+        await park(contender, scope, children)
         began = perf_counter()
     joined = perf_counter()
     await contender.probe.until_parked(0)
