@@ -1,0 +1,141 @@
+"""From a profile to the command line and environment of Claude Code."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import attrs
+import claude_agent_sdk
+import pydantic
+
+from kedi_actors.errors import ProfileError
+from kedi_actors.port import RESULT_TOOL, Setup
+from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement, check_sandbox
+from kedi_adapters.claude.relay import Relay
+from kedi_adapters.claude.session import Session
+
+BINARY = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+SERVER = "host"
+NEVER_SECONDS = 2_000_000  # About the most that its timers hold. The task's deadline comes first.
+
+_INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ")
+_SWITCHES = (
+    # No traffic but the conversation.
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_TELEMETRY",
+    "DISABLE_COMPACT",
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK",
+    # Nothing from the machine or the project enters it.
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS",
+    # No command outlives its call, or moves the folder that paths are checked against.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR",
+    # Host tools keep the names that the runtime's messages call them by.
+    "CLAUDE_AGENT_SDK_MCP_NO_PREFIX",
+)
+_ENVIRONMENT = {
+    **dict.fromkeys(_SWITCHES, "1"),
+    "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    # The relay hands over a response only once it is whole, and a tool may wait for a child.
+    "API_TIMEOUT_MS": str(NEVER_SECONDS * 1000),
+    "API_FORCE_IDLE_TIMEOUT": "0",
+    "MCP_TOOL_TIMEOUT": str(NEVER_SECONDS * 1000),
+    "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT": "0",
+    # Host tools are all offered, run side by side, and are not cut short.
+    "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": "100",
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "1000000",
+    "MAX_MCP_OUTPUT_TOKENS": "1000000",
+}
+
+
+class Settings(pydantic.BaseModel, extra="forbid"):
+    builtin_tools: Sequence[Literal[BUILTIN_TOOLS]] = BUILTIN_TOOLS  # type: ignore[valid-type]
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    max_tokens: pydantic.PositiveInt | None = None
+
+
+@attrs.frozen
+class Launch:
+    model: str
+    instructions: str
+    settings: Settings
+
+    @classmethod
+    async def checked(cls, setup: Setup) -> "Launch":
+        who = f"Profile {setup.profile!r}"
+        model = setup.model.removeprefix("anthropic:") if isinstance(setup.model, str) else None
+        if not model or ":" in model:
+            problem = "no model" if setup.model is None else f"the model {setup.model!r}"
+            raise ProfileError(
+                f"{who} has {problem}. The claude adapter needs the name of an Anthropic model, "
+                'such as "anthropic:claude-sonnet-4-6".'
+            )
+        try:
+            settings = Settings.model_validate(dict(setup.settings))
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise ProfileError(
+                f"{who} can't use the setting {first['loc'][0]!r}: {first['msg']}. The claude "
+                f"adapter takes {', '.join(Settings.model_fields)}."
+            ) from None
+        if not BINARY.is_file():
+            raise ProfileError(
+                "This claude-agent-sdk came without its binary, and no other is ever used. On "
+                "Linux or macOS, run: pip install --force-reinstall --only-binary :all: "
+                f"claude-agent-sdk=={claude_agent_sdk.__version__}"
+            )
+        if SHELL in settings.builtin_tools:
+            await check_sandbox(setup.profile)
+        return cls(model, setup.instructions, settings)
+
+    def prepare(
+        self, session: Session, confinement: Confinement, builtins: Sequence[str], structured: bool
+    ) -> list[str]:
+        """Fill the config folder, and return the command."""
+        folder = confinement.config / "projects"
+        folder /= claude_agent_sdk.project_key_for_directory(confinement.cwd)
+        folder.mkdir(parents=True)
+        if session.messages:
+            transcript = "".join(session.transcript(self.model))
+            (folder / f"{session.id}.jsonl").write_text(transcript, encoding="utf-8")
+        ending = f"\n\nEnd by calling {RESULT_TOOL}." if structured else ""
+        prompt = confinement.config / "instructions.txt"
+        prompt.write_text(self.instructions + ending, encoding="utf-8")
+        flags = {
+            "input-format": "stream-json",
+            "output-format": "stream-json",
+            "model": self.model,
+            "system-prompt-file": prompt,
+            "resume" if session.messages else "session-id": session.id,
+            "tools": ",".join(builtins),  # An allow-list: several others can start an agent.
+            "permission-mode": "dontAsk",  # What our hook hasn't allowed is denied.
+            "setting-sources": "",
+            "settings": json.dumps({"sandbox": confinement.sandbox()} if SHELL in builtins else {}),
+            "mcp-config": json.dumps({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}),
+            "effort": self.settings.effort,
+        }
+        options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        wrapper = confinement.wrapper() if SHELL in builtins else []
+        return [*wrapper, str(BINARY), "--verbose", "--strict-mcp-config", *options]
+
+    def environment(self, scratch: Path, confinement: Confinement, relay: Relay) -> dict[str, str]:
+        most = self.settings.max_tokens
+        return {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            **_ENVIRONMENT,
+            **({"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(most)} if most else {}),
+            **dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR"), str(scratch)),
+            "PATH": confinement.search_path(),
+            "CLAUDE_CONFIG_DIR": str(confinement.config),
+            "ANTHROPIC_BASE_URL": relay.url,
+            "ANTHROPIC_API_KEY": relay.key,
+        }

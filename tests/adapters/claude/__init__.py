@@ -1,0 +1,1 @@
+"""What is particular to the claude adapter, through the bundled binary."""

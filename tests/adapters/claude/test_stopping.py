@@ -1,0 +1,132 @@
+import signal
+import tempfile
+
+import pytest
+import trio
+import trio.testing
+
+from kedi_actors import SubagentFailed, tool
+from kedi_adapters.claude import harness, launch
+from tests.adapters.claude.processes import working_in
+from tests.conformance.stage import TASK, order
+from tests.model_server import Call, Hold
+
+REDIRECT = "Review only authentication."
+STUBBORN = "trap '' TERM; setsid sleep 600 & echo > started; sleep 600"
+
+
+async def started(project):
+    with trio.fail_after(30):
+        while not await trio.Path(project / "started").exists():  # noqa: ASYNC110
+            await trio.sleep(0.01)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+async def test_cancel_leaves_no_command_process_or_file(stage, project, monkeypatch):
+    with tempfile.TemporaryDirectory() as scratch:
+        monkeypatch.setattr(tempfile, "tempdir", scratch)
+        script = stage.cast("coder", Call("Bash", command=STUBBORN), cwd=project, approval="allow")
+        async with stage.scope(fail_closed=False) as agents:
+            job = await agents.start("coder", TASK)
+            await started(project)
+            assert "sleep" in [process.name() for process in working_in(project)]
+            await job.cancel()
+            assert (job.status, working_in(project)) == ("cancelled", [])
+        assert not list(await trio.Path(scratch).iterdir())
+    assert names(project) == ["app.py", "started"]
+    assert len(script.requests) == 1
+
+
+async def test_a_redirect_tells_the_truth_about_each_built_in_call(stage, project):
+    calls = [
+        Call("Bash", command="echo the first is done"),
+        Call("Bash", command=STUBBORN),
+        Call("Write", file_path="late.txt", content="late"),
+    ]
+    again = Hold("Fine.")
+    script = stage.cast("coder", calls, again, cwd=project, approval="allow")
+    async with stage.running("coder") as job:
+        await started(project)
+        old = working_in(project)
+        await job.send(REDIRECT, interrupt=True)
+        request = await again.reached()
+        assert not set(old) & set(working_in(project))
+        again.release()
+        assert (await job.wait()).usage.requests == len(script.requests) == 2
+    finished, cut_off, unstarted = request.results
+    assert (finished.text, bool(finished.is_error)) == ("the first is done", False)
+    assert "redirected: effects unknown" in cut_off.text
+    assert "never started" in unstarted.text
+    assert order(request, TASK, REDIRECT) == [TASK, REDIRECT]
+    assert names(project) == ["app.py", "started"]
+
+
+async def test_a_call_that_was_awaiting_approval_never_started(stage, project):
+    asked = trio.Event()
+
+    async def handler(request):
+        asked.set()
+        await trio.sleep_forever()
+
+    call = Call("Bash", command="touch new.txt")
+    script = stage.cast("coder", call, "Fine.", cwd=project, approval=handler)
+    async with stage.running("coder") as job:
+        await asked.wait()
+        await job.send(REDIRECT, interrupt=True)
+        await job.wait()
+    assert "never started" in script.requests[1].results[0].text
+    assert names(project) == ["app.py"]
+
+
+async def test_a_crash_fails_its_own_task_and_no_other(stage, project):
+    thinking, writing = Hold(), Hold("A note.")
+    stage.cast("coder", thinking, cwd=project)
+    stage.cast("writer", writing)
+    async with stage.scope() as agents:
+        job, sibling = await agents.start("coder", TASK), await agents.start("writer", TASK)
+        await thinking.reached()
+        for process in working_in(project):
+            process.kill()
+        with pytest.raises(SubagentFailed, match="Claude Code ended unexpectedly"):
+            await job.wait()
+        await thinking.abandoned()
+        writing.release()
+        assert (await sibling.wait()).output == "A note."
+
+
+async def test_a_failed_start_is_reported_with_the_end_of_stderr(stage, monkeypatch):
+    prepare = launch.Launch.prepare
+    monkeypatch.setattr(launch.Launch, "prepare", lambda *args: [*prepare(*args), "--nonsense"])
+    stage.cast("coder")
+    with pytest.raises(SubagentFailed, match="unknown option '--nonsense'"):
+        await stage.run("coder")
+
+
+@pytest.fixture
+def clock():
+    return trio.testing.MockClock(rate=1)
+
+
+async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(stage, project, clock):
+    @tool(risk="read_only")
+    async def slow() -> str:
+        clock.jump(2 * harness.PATIENCE_SECONDS)
+        await trio.testing.wait_all_tasks_blocked()
+        return "at last"
+
+    thinking = Hold(["Once more.", Call("slow")])
+    stage.cast("coder", Call("slow"), thinking, tools=[slow], cwd=project)
+    async with stage.running("coder") as job:
+        await thinking.reached()
+        for process in working_in(project):
+            process.send_signal(signal.SIGSTOP)
+        thinking.release()
+        while not stage.events.messages(job):  # noqa: ASYNC110
+            await trio.sleep(0.01)
+        clock.jump(2 * harness.PATIENCE_SECONDS)
+        with pytest.raises(SubagentFailed, match="stopped responding"):
+            await job.wait()
+    assert not working_in(project)

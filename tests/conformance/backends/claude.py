@@ -1,0 +1,4 @@
+from kedi_adapters import ClaudeAdapter
+from tests.conformance.backend import MESSAGES, Backend
+
+BACKENDS = [Backend("claude", ClaudeAdapter, MESSAGES)]
