@@ -4,7 +4,7 @@ import contextvars
 import itertools
 import secrets
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import attrs
 
@@ -19,7 +19,7 @@ ToolState: TypeAlias = Literal["started", "completed", "failed", "cancelled"]
 Phase: TypeAlias = Literal["commentary", "final"]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class AgentEvent:
     """The fields of every event. `sequence` rises within one run and means nothing across runs."""
 
@@ -31,7 +31,7 @@ class AgentEvent:
     revision: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class AgentRunStateEvent(AgentEvent):
     """A run started or ended. Each run has one of each, however often it is redirected."""
 
@@ -40,7 +40,7 @@ class AgentRunStateEvent(AgentEvent):
     """On the terminal event, what the run and its descendants used."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class AgentMessageEvent(AgentEvent):
     """A complete assistant message, or one segment of a message that is over 32 KiB."""
 
@@ -51,7 +51,7 @@ class AgentMessageEvent(AgentEvent):
     segment_count: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class AgentInputEvent(AgentEvent):
     """Input for this run was admitted, and later either delivered or not."""
 
@@ -59,7 +59,7 @@ class AgentInputEvent(AgentEvent):
     state: InputState
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class AgentToolEvent(AgentEvent):
     """A tool call started or ended. Only observers that ask for these get them."""
 
@@ -102,49 +102,42 @@ class Emitter:
 
     def run(self, state: RunState, usage: Usage | None = None) -> None:
         if self._listeners:
-            self._offer([AgentRunStateEvent(state=state, usage=usage, **self._header())])
+            self._offer([AgentRunStateEvent(*self._header(self.revision), state, usage)])
 
     def input(self, message_id: str, state: InputState) -> None:
         if self._listeners:
-            self._offer([AgentInputEvent(message_id=message_id, state=state, **self._header())])
+            self._offer([AgentInputEvent(*self._header(self.revision), message_id, state)])
 
     def tool(self, call_id: str, tool_name: str, state: ToolState, revision: int) -> None:
-        if self._listeners and any(listener.tools for listener in self._listeners):
-            header = self._header()
-            header["revision"] = revision
-            event = AgentToolEvent(call_id=call_id, tool_name=tool_name, state=state, **header)
-            for listener in self._listeners:
-                if listener.tools:
-                    listener.offer([event])
+        event = None
+        for listener in self._listeners:
+            if listener.tools:
+                event = event or AgentToolEvent(*self._header(revision), call_id, tool_name, state)
+                listener.offer([event])
 
     def message(self, phase: Phase, content: str) -> None:
         if not self._listeners or not content.strip():
             return
-        message_id, segments = new_message_id(), _segments(content)
+        message_id, parts = new_message_id(), _segments(content)
         self._offer(
             [
                 AgentMessageEvent(
-                    message_id=message_id,
-                    phase=phase,
-                    content=segment,
-                    segment_index=index,
-                    segment_count=len(segments),
-                    **self._header(),
+                    *self._header(self.revision), message_id, phase, part, index, len(parts)
                 )
-                for index, segment in enumerate(segments)
+                for index, part in enumerate(parts)
             ]
         )
 
-    def _header(self) -> dict[str, Any]:
+    def _header(self, revision: int) -> tuple[str, str | None, str, str, int, int]:
         self._sequence += 1
-        return {
-            "run_id": self.run_id,
-            "parent_run_id": self.parent_run_id,
-            "adapter": self.adapter,
-            "subagent": self.subagent,
-            "sequence": self._sequence,
-            "revision": self.revision,
-        }
+        return (
+            self.run_id,
+            self.parent_run_id,
+            self.adapter,
+            self.subagent,
+            self._sequence,
+            revision,
+        )
 
     def _offer(self, events: Sequence[AgentEvent]) -> None:
         for listener in self._listeners:

@@ -36,8 +36,19 @@ _NO_SCOPE = nullcontext()
 
 @attrs.define
 class _Batch:
+    """Wakes its one waiter as its last call ends. A `trio.Event` would take 700 bytes more."""
+
     running: int
-    ended: trio.Event = attrs.Factory(trio.Event)
+    waiter: trio.lowlevel.Task | None
+
+    def call_ended(self) -> None:
+        self.running -= 1
+        if self.waiter and not self.running:
+            trio.lowlevel.reschedule(self.waiter)
+
+    def abort(self, raise_cancel: object) -> trio.lowlevel.Abort:
+        self.waiter = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 class Attempt:
@@ -119,18 +130,20 @@ class Attempt:
 
     def cancel(self) -> None:
         """Cancel the adapter call and the tools. Child tasks are shielded from this."""
-        if self._scope:
-            self._scope.cancel()
+        scope, self._scope = self._scope, None
+        if scope:
+            scope.cancel()
 
     def cancel_tools(self) -> None:
         for call in self.calls:
             if call.scope:
                 call.scope.cancel()
 
+    @trio.lowlevel.enable_ki_protection
     async def run_calls(self, requests: Sequence[ToolCall], run: Run | None = None) -> list[Call]:
         """Run each call with `run`, or else with the tool that it names."""
         calls = [self.task.journal.open(self, request) for request in requests]
-        batch = _Batch(len(calls))
+        batch = _Batch(len(calls), trio.lowlevel.current_task())
         for call in calls:
             name = call.request.name
             self.calls[call] = None
@@ -139,7 +152,7 @@ class Attempt:
             work = self.ledger.begin(f"tool {name!r}")
             self.nursery.start_soon(self._run_call, call, run, work, batch, name=name)
         if calls:
-            await batch.ended.wait()
+            await trio.lowlevel.wait_task_rescheduled(batch.abort)
         return calls
 
     @trio.lowlevel.enable_ki_protection
@@ -161,9 +174,7 @@ class Attempt:
                 call.crash(error)
         if call.result:
             self.report(call)
-        batch.running -= 1
-        if not batch.running:
-            batch.ended.set()
+        batch.call_ended()
         work.end()
 
     def report(self, call: Call) -> None:

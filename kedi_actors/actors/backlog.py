@@ -5,8 +5,8 @@ other lane drops nothing, so it can only say when it's too long.
 """
 
 import collections
-import heapq
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -18,46 +18,51 @@ MAX_CONTROL_EVENTS = 65_536
 MAX_CONTROL_BYTES = 64 * 1024 * 1024
 
 
-@attrs.define
-class _Lane:
-    entries: collections.deque[tuple[int, int, Sequence[AgentEvent]]] = attrs.Factory(
-        collections.deque
-    )
-    """The place in line, size and segments of each message."""
-    size: int = 0
+_Entry: TypeAlias = tuple[int, int, Sequence[AgentEvent]]
+"""The place in line, size and segments of one message."""
 
 
 @attrs.define
 class Backlog:
-    dropped: int = 0
+    pressing: bool = False
+    """Whether it's on the way to one of its limits. Only then can the next two be true."""
+    dropped: bool = False
+    too_long: bool = False
     _places: int = 0
-    _commentary: _Lane = attrs.Factory(_Lane)
-    _control: _Lane = attrs.Factory(_Lane)
+    _commentary: collections.deque[_Entry] = attrs.Factory(collections.deque)
+    _commentary_size: int = 0
+    _control: list[_Entry] = attrs.Factory(list)
+    _control_size: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self._places)
-
-    @property
-    def too_long(self) -> bool:
-        lane = self._control
-        return len(lane.entries) > MAX_CONTROL_EVENTS or lane.size > MAX_CONTROL_BYTES
+        return bool(self._commentary or self._control)
 
     def put(self, events: Sequence[AgentEvent]) -> None:
         """Add one event, or all the segments of one message."""
-        segments = [event for event in events if isinstance(event, AgentMessageEvent)]
-        size = sum(text.size(segment.content) for segment in segments)
-        droppable = bool(segments) and segments[0].phase == "commentary"
-        if droppable and size > MAX_BYTES:
-            self.dropped += 1
-            return
-        lane = self._commentary if droppable else self._control
         self._places += 1
-        lane.entries.append((self._places, size, events))
-        lane.size += size
-        while droppable and (len(lane.entries) > MAX_MESSAGES or lane.size > MAX_BYTES):
-            lane.size -= lane.entries.popleft()[1]
-            self.dropped += 1
+        size = 0
+        if isinstance(events[0], AgentMessageEvent):
+            size = sum(text.size(e.content) for e in events if isinstance(e, AgentMessageEvent))
+            if events[0].phase == "commentary":
+                self._comment((self._places, size, events), size)
+                return
+        self._control.append((self._places, size, events))
+        self._control_size += size
+        if len(self._control) > MAX_CONTROL_EVENTS or self._control_size > MAX_CONTROL_BYTES:
+            self.pressing = self.too_long = True
+
+    def _comment(self, entry: _Entry, size: int) -> None:
+        lane = self._commentary
+        if size > MAX_BYTES:
+            self.pressing = self.dropped = True
+            return
+        lane.append(entry)
+        self._commentary_size += size
+        self.pressing |= len(lane) > MAX_MESSAGES // 8 or self._commentary_size > MAX_BYTES // 8
+        while len(lane) > MAX_MESSAGES or self._commentary_size > MAX_BYTES:
+            self._commentary_size -= lane.popleft()[1]
+            self.dropped = True
 
     def events(self) -> list[AgentEvent]:
-        entries = heapq.merge(self._commentary.entries, self._control.entries)
+        entries = sorted([*self._control, *self._commentary])
         return [event for _, _, events in entries for event in events]

@@ -17,6 +17,7 @@ from kedi_actors.log import logger
 
 FAILURES_IN_A_ROW = 3
 DRAIN_SECONDS = 2
+GATHER_SECONDS = 0.01
 
 
 class Observer:
@@ -25,7 +26,7 @@ class Observer:
         self._lock = threading.Lock()
         self._backlog = Backlog()
         self._idle: Signal | None = None
-        self._closed = self._detached = self._warned = False
+        self._closed = self._detached = self._warned = self._gathering = False
         self._failures = 0
         self._ended = threading.Event()
         if isinstance(sink, Feed):
@@ -37,11 +38,13 @@ class Observer:
         with self._lock:
             if self._closed:
                 return
-            self._backlog.put(events)
-            too_long, dropping = self._backlog.too_long, self._backlog.dropped
-        if too_long:
+            backlog = self._backlog
+            backlog.put(events)
+            if self._gathering and not backlog.pressing:
+                return
+        if backlog.too_long:
             self._detach("it fell too far behind")
-        elif dropping and not self._warned:
+        elif backlog.dropped and not self._warned:
             self._warned = True
             logger.warning("The observer %r can't keep up, so commentary is dropped.", self._sink)
         self._wake()
@@ -83,15 +86,27 @@ class Observer:
 
     async def _next_batch(self) -> list[AgentEvent]:
         await trio.lowlevel.checkpoint()
+        # Waking this thread costs a run more than all else in an event. So after each batch,
+        # events gather for a moment without waking it.
+        if self._gathering:
+            with trio.move_on_after(GATHER_SECONDS):
+                await self._until(lambda: self._backlog.pressing and self._has_room())
+        self._gathering = False
+        await self._until(lambda: bool(self._backlog) and self._has_room())
+        with self._lock:
+            backlog, self._backlog, self._gathering = self._backlog, Backlog(), True
+        return backlog.events()
+
+    async def _until(self, ready: Callable[[], bool]) -> None:
         while True:
             with self._lock:
-                has_room = not isinstance(self._sink, Feed) or self._sink._has_room()
-                if self._closed or (self._backlog and has_room):
-                    backlog, self._backlog = self._backlog, Backlog()
-                    break
+                if self._closed or ready():
+                    return
                 idle = self._idle = Signal()
             await idle.wait()
-        return backlog.events()
+
+    def _has_room(self) -> bool:
+        return not isinstance(self._sink, Feed) or self._sink._has_room()
 
     def _call_back(
         self, callback: Callable[[AgentEvent], object], events: list[AgentEvent]

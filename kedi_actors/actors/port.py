@@ -80,10 +80,9 @@ class AttemptPort:
     async def admit_request(self) -> None:
         task = self._attempt.task
         self._attempt.fence.check()
-        await self._get_slot()
-        self._charge(task.account.reserve_request)
-        if not task.role.priced:
-            task.account.note_unpriced()
+        if task.role.commons.max_concurrent_requests:
+            await self._get_slot()
+        self._charge(task.account.reserve_request, task.role.priced)
         self.admitted += 1
         self.in_flight += 1
         if task.trace:
@@ -199,9 +198,9 @@ class AttemptPort:
         task = self._attempt.task
         return task.role.commons.slots(task.owner.host)
 
-    def _charge(self, reserve: Callable[..., None], *amount: int) -> None:
+    def _charge(self, reserve: Callable[[T], None], amount: T) -> None:
         try:
-            reserve(*amount)
+            reserve(amount)
         except BudgetExceeded as error:
             # Some SDKs swallow what their hooks raise, so the task doesn't wait to be told.
             self._attempt.task.fail(error)

@@ -38,6 +38,17 @@ class Account:
     _starts: int = 0
     _own: _Tally = attrs.Factory(_Tally)
     _subtree: _Tally = attrs.Factory(_Tally)
+    _tallies: tuple[_Tally, ...] = attrs.field(init=False)
+    """All that it's charged to: its own, its subtree's and every ancestor's subtree's."""
+    _budgets: tuple[tuple[RunBudget, _Tally], ...] = attrs.field(init=False)
+    """Every budget that it's under, with what that budget has been charged."""
+
+    def __attrs_post_init__(self) -> None:
+        above = self.parent
+        self._tallies = (self._own, self._subtree, *(above._tallies[1:] if above else ()))
+        self._budgets = above._budgets if above else ()
+        if self.budget:
+            self._budgets += ((self.budget, self._subtree),)
 
     @property
     def usage(self) -> Usage:
@@ -47,11 +58,7 @@ class Account:
 
     @property
     def has_cost_cap(self) -> bool:
-        return any(account.budget and account.budget.cost_usd for account in self._chain())
-
-    def note_unpriced(self) -> None:
-        for account in self._chain():
-            account._subtree.unpriced = True
+        return any(budget.cost_usd for budget, _ in self._budgets)
 
     def reserve_start(self, child: str) -> None:
         for account in self._chain():
@@ -70,48 +77,43 @@ class Account:
         """Raise unless one more request could be reserved."""
         if self.limits:
             self._check("request_limit", self.limits, self._own.requests + 1)
-        for account in self._chain():
-            if account.budget:
-                self._check("request_limit", account.budget, account._subtree.requests + 1)
+        for budget, used in self._budgets:
+            self._check("request_limit", budget, used.requests + 1)
         self._check_tokens(needed=1)
 
-    def reserve_request(self) -> None:
+    def reserve_request(self, priced: bool) -> None:
         self.check_request()
-        self._own.requests += 1
-        for account in self._chain():
-            account._subtree.requests += 1
+        for tally in self._tallies:
+            tally.requests += 1
+            tally.unpriced |= not priced
 
     def reserve_tool_calls(self, calls: int) -> None:
         """Reserve a whole batch or none of it, so that no call starts only to be cut off."""
         if self.limits:
             self._check("tool_calls_limit", self.limits, self._own.tool_calls + calls)
-        for account in self._chain():
-            if account.budget:
-                self._check("tool_calls_limit", account.budget, account._subtree.tool_calls + calls)
-        self._own.tool_calls += calls
-        for account in self._chain():
-            account._subtree.tool_calls += calls
+        for budget, used in self._budgets:
+            self._check("tool_calls_limit", budget, used.tool_calls + calls)
+        for tally in self._tallies:
+            tally.tool_calls += calls
 
     def record_tokens(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         """Charge a response, then raise if it went over a limit."""
-        for tally in (self._own, *(account._subtree for account in self._chain())):
+        for tally in self._tallies:
             tally.input_tokens += input_tokens
             tally.output_tokens += output_tokens
             tally.cost_usd += cost_usd
         self._check_tokens(needed=0)
 
     def _check_tokens(self, needed: int) -> None:
-        if limits := self.limits:
-            read, written = self._own.input_tokens, self._own.output_tokens
+        read, written = self._own.input_tokens, self._own.output_tokens
+        if (limits := self.limits) and (read or written):
             self._check("input_tokens_limit", limits, read + needed)
             self._check("output_tokens_limit", limits, written + needed)
             self._check("total_tokens_limit", limits, read + written + needed)
-        for account in self._chain():
-            if account.budget:
-                total = account._subtree.input_tokens + account._subtree.output_tokens
-                self._check("total_tokens_limit", account.budget, total + needed)
-                spent = account._subtree.cost_usd
-                self._check("cost_usd", account.budget, math.nextafter(spent, spent + needed))
+        for budget, used in self._budgets:
+            tokens, spent = used.input_tokens + used.output_tokens, used.cost_usd
+            self._check("total_tokens_limit", budget, tokens + needed)
+            self._check("cost_usd", budget, math.nextafter(spent, spent + needed))
 
     def _check(self, name: str, limits: SubagentUsageLimits | RunBudget, wanted: float) -> None:
         limit = getattr(limits, name)

@@ -150,7 +150,7 @@ async def _run(
     if background:
         return _handle(child)
     call.progress = f"It had started {child.run_id}; list_subagents shows how that ended."
-    while not child.done.is_set():
+    if not child.done.is_set():  # Else a cancellation could land on a finished result.
         await child.done.wait()
     return _collect(call, child)
 

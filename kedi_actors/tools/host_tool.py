@@ -38,7 +38,7 @@ class HostTool:
         written = next((layer for layer in layers(fn) if hasattr(layer, "__code__")), named)
         if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
             raise ProfileError(f"Tool {name!r} is a generator. Have it return its result.")
-        self._is_async = is_async_tool(fn)
+        self._is_async, self._label = is_async_tool(fn), f"tool {name!r}"
         self._signature = Signature(name, self._fn)
         # A partial's own docstring is about partials.
         documented = (layer.__doc__ for layer in layers(fn) if layer.__doc__ != partial.__doc__)
@@ -51,11 +51,10 @@ class HostTool:
         arguments = await approved(call, self._review)
         if arguments is None:
             return
-        label = f"tool {self.spec.name!r}"
         if self._is_async:
-            await run_async(lambda: self._await(call, arguments), label, self._library)
+            await run_async(lambda: self._await(call, arguments), self._label, self._library)
         else:
-            await run_in_thread(lambda: self._call(call, arguments), label)
+            await run_in_thread(lambda: self._call(call, arguments), self._label)
 
     async def _review(self, written: Mapping[str, Any] | str) -> Proposal:
         arguments = self._signature.parse(written)

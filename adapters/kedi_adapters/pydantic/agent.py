@@ -54,15 +54,16 @@ class AgentDriver:
         return cls(adapter, agent, model, host, loop)
 
     async def __call__(self, port: Port) -> Answer:
-        drive = functools.partial(self._drive, RemotePort(port, self._host))
+        exchange = Exchange(port, self._adapter.usage)
+        request = await exchange.resume()  # Before crossing, which saves two trips back.
+        exchange.port = RemotePort(port, self._host)
+        drive = functools.partial(self._drive, exchange, request)
         try:
             return await self._loop.run(drive, "the Pydantic AI run")
         except RunCancelled:
             raise CallerCancelled("its CancellationToken was cancelled") from None
 
-    async def _drive(self, port: Port) -> Answer:
-        exchange = Exchange(port, self._adapter.usage)
-        request = await exchange.resume()
+    async def _drive(self, exchange: Exchange, request: ModelRequest) -> Answer:
         model = _Metered(self._model, exchange)
         async with self._agent.iter(
             message_history=[*exchange.history, request],

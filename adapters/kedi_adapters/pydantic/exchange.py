@@ -8,7 +8,6 @@ import dataclasses
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 
-import anyio
 from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError, ModelHTTPError
 from pydantic_ai.exceptions import ModelQuotaExceededError as OutOfCredit
 from pydantic_ai.messages import (
@@ -29,7 +28,6 @@ from kedi_actors.port import (
     RESULT_TOOL_DESCRIPTION,
     Answer,
     Input,
-    MoreInput,
     Port,
     ToolCall,
     ToolResult,
@@ -41,7 +39,7 @@ from kedi_adapters.pydantic.reading import commentary_and_answer, with_distinct_
 
 class Exchange:
     def __init__(self, port: Port, usage: RunUsage | None = None) -> None:
-        self._port = port
+        self.port = port
         self._usage = RunUsage() if usage is None else usage
         self.history: list[ModelMessage] = list(port.state or ())
         # What the next request is the first to carry.
@@ -56,12 +54,12 @@ class Exchange:
                 parameters_json_schema=tool.parameters,
                 strict=False,
             )
-            for tool in self._port.tools
+            for tool in self.port.tools
         ]
 
     def asking_for_result(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
         """Add the result tool. The runtime validates, so that any JSON Schema will do."""
-        schema = self._port.output_schema
+        schema = self.port.output_schema
         if schema is None:
             return parameters
         tool = ToolDefinition(
@@ -84,11 +82,11 @@ class Exchange:
         if not parts and self.history and isinstance(last := self.history[-1], ModelResponse):
             # By name alone, because the result may be that of an earlier turn.
             ids = [call.tool_call_id for call in last.tool_calls if call.tool_name != RESULT_TOOL]
-            parts += self._returns(last, await self._port.results_of(ids))
+            parts += self._returns(last, await self.port.results_of(ids))
         return ModelRequest([*parts, *await self.take_input()])
 
     async def take_input(self) -> list[UserPromptPart]:
-        self._inputs = await self._port.take_input(for_request=True)
+        self._inputs = await self.port.take_input(for_request=True)
         return [UserPromptPart(item.text) for item in self._inputs]
 
     def is_carried_by(self, messages: Sequence[ModelMessage]) -> bool:
@@ -105,26 +103,20 @@ class Exchange:
         self, history: Sequence[ModelMessage], request: Callable[[], Awaitable[ModelResponse]]
     ) -> ModelResponse:
         """Make the request that `history` ends with, as often as it takes."""
-        port = self._port
+        port = self.port
         asking.set(port)
-        for failures in itertools.count(1):
-            await port.admit_request()
+
+        async def deliver() -> ModelResponse:
             port.save(tuple(history))
             port.confirm_delivery([i.id for i in self._inputs], [r.call_id for r in self._results])
-            self._usage.incr(RunUsage(requests=1, tool_calls=len(self._results)))
+            self._usage.requests += 1
+            self._usage.tool_calls += len(self._results)
             self._inputs, self._results = [], []
-            try:
-                response = with_distinct_call_ids(await request())
-            except ModelAPIError as error:
-                port.end_request(error=type(error).__name__)
-                pause = retries.pause(failures, error.retry_after) if _may_pass(error) else None
-                if pause is None:
-                    raise
-                await anyio.sleep(pause)
-                if await port.take_input(for_request=True):
-                    raise MoreInput from None
-            else:
-                break
+            return await request()
+
+        response = with_distinct_call_ids(
+            await retries.counted(port, deliver, _may_pass, _asked_pause)
+        )
         self.history = [*history, response]
         port.save(tuple(self.history))
         used = response.usage
@@ -141,14 +133,14 @@ class Exchange:
         """Return the model's answer, or else run its tools and return their results."""
         commentary, answer = commentary_and_answer(response)
         for message in commentary:
-            self._port.say(message)
+            self.port.say(message)
         calls = [
             ToolCall(call.tool_call_id, call.tool_name, call.args or {})
             for call in response.tool_calls
-            if call.tool_name != RESULT_TOOL or self._port.output_schema is None
+            if call.tool_name != RESULT_TOOL or self.port.output_schema is None
         ]
         if calls:
-            return self._returns(response, await self._port.call_tools(calls))
+            return self._returns(response, await self.port.call_tools(calls))
         return (response.tool_calls[-1].args or {}) if response.tool_calls else answer
 
     def _returns(
@@ -170,7 +162,11 @@ class Exchange:
         return parts
 
 
-def _may_pass(error: ModelAPIError) -> bool:
+def _asked_pause(error: Exception) -> float | None:
+    return error.retry_after if isinstance(error, ModelAPIError) else None
+
+
+def _may_pass(error: Exception) -> bool:
     if isinstance(error, ModelHTTPError):
         return retries.may_pass(error.status_code) and not isinstance(error, OutOfCredit)
     return isinstance(error, ModelConnectionError)

@@ -5,11 +5,7 @@ import itertools
 from pydantic_ai.messages import ModelResponse, TextPart
 
 from kedi_actors.events import new_message_id
-
-_CUT_SHORT = {
-    "length": "it reached the output limit. Raise max_tokens in the profile's settings",
-    "content_filter": "the provider's content filter stopped it. Reword the task",
-}
+from kedi_adapters import retries
 
 
 def commentary_and_answer(response: ModelResponse) -> tuple[list[str], str]:
@@ -23,8 +19,7 @@ def commentary_and_answer(response: ModelResponse) -> tuple[list[str], str]:
         messages.append("".join(part.content for part in parts))
     if response.tool_calls:
         return messages, ""
-    if problem := _CUT_SHORT.get(response.finish_reason or ""):
-        raise RuntimeError(f"the answer is incomplete, because {problem}.")
+    retries.check_complete(response.finish_reason)
     answer = messages.pop(unmarked) if messages else ""
     return messages, answer
 
