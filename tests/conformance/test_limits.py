@@ -14,6 +14,7 @@ async def test_usage_adds_up_requests_calls_and_tokens(stage, backend):
     ]
     stage.cast("reviewer", *steps, tools=Tools().all)
     usage = attrs.asdict((await stage.run("reviewer")).usage)
+    del usage["cost_usd"]  # It depends on the model.
     assert usage == {"requests": 2, "tool_calls": 1, "input_tokens": 220, "output_tokens": 10}
 
 

@@ -20,8 +20,18 @@ def read(body):
     return {
         "system": system_text(messages, body.get("instructions")),
         "items": [item for entry in entries for item in _items(entry)],
-        **tool_fields(body.get("tools") or [], "parameters"),
+        **tool_fields(_tools(body, *entries), "parameters"),
     }
+
+
+def _tools(*holders):
+    """Tools may also be listed in the input, and either list may group them in namespaces."""
+    return [
+        tool
+        for holder in holders
+        for entry in holder.get("tools") or []
+        for tool in (_tools(entry) if entry.get("type") == "namespace" else [entry])
+    ]
 
 
 def _items(entry):
@@ -30,7 +40,9 @@ def _items(entry):
             return [Item(entry["role"], text) for text in texts(entry["content"])]
         case "function_call":
             return [Item("call", entry["arguments"], entry["name"], entry["call_id"])]
-        case "function_call_output":
+        case "custom_tool_call":
+            return [Item("call", entry["input"], entry["name"], entry["call_id"])]
+        case "function_call_output" | "custom_tool_call_output":
             return [Item("result", "\n".join(texts(entry["output"])), call_id=entry["call_id"])]
     return []
 
@@ -72,12 +84,12 @@ def plain(reply, request, new_id):
 def _output(part, new_id):
     if isinstance(part, Call):
         return {
-            "type": "function_call",
-            "id": new_id("fc"),
+            "type": "custom_tool_call" if part.is_freeform else "function_call",
+            "id": new_id("ctc" if part.is_freeform else "fc"),
             "status": "completed",
             "call_id": part.id,
             "name": part.name,
-            "arguments": part.argument_text,
+            "input" if part.is_freeform else "arguments": part.argument_text,
         }
     return {
         "type": "message",
@@ -132,9 +144,16 @@ def _fill_call(item):
     yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
 
 
+def _fill_freeform_call(item):
+    for half in halves(item["input"]):
+        yield "custom_tool_call_input.delta", {"delta": half}
+    yield "custom_tool_call_input.done", {"input": item["input"]}
+
+
 # For each type of item: the field that starts blank, and the events that fill it.
 _STREAMED = {
     "message": ({"content": []}, _fill_message),
     "reasoning": ({"summary": []}, _fill_reasoning),
     "function_call": ({"arguments": ""}, _fill_call),
+    "custom_tool_call": ({"input": ""}, _fill_freeform_call),
 }

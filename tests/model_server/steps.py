@@ -20,16 +20,22 @@ class Call:
     name: str
     argument_text: str
     id: str | None
+    is_freeform: bool = False
 
     def __init__(self, name, /, **arguments):
         self.__attrs_init__(name, json.dumps(arguments), None)
 
     @classmethod
-    def raw(cls, name, argument_text, id=None):
+    def raw(cls, name, argument_text, id=None, is_freeform=False):
         """A call whose arguments are sent as written, even if they are not JSON."""
         call = cls.__new__(cls)
-        call.__attrs_init__(name, argument_text, id)
+        call.__attrs_init__(name, argument_text, id, is_freeform)
         return call
+
+    @classmethod
+    def freeform(cls, name, text):
+        """A call to a tool that takes text, such as a script. Only Responses has those."""
+        return cls.raw(name, text, is_freeform=True)
 
 
 @attrs.frozen(init=False)
@@ -67,7 +73,7 @@ def as_reply(step, new_id):
     if not isinstance(step, Reply):
         step = Reply(*step) if isinstance(step, list) else Reply(step)
     parts = [
-        Call.raw(part.name, part.argument_text, new_id("call"))
+        Call.raw(part.name, part.argument_text, new_id("call"), part.is_freeform)
         if isinstance(part, Call) and part.id is None
         else part
         for part in step.parts

@@ -1,0 +1,31 @@
+"""The adapter on Codex's app server.
+
+Each task has a process and a thread of its own, a `session`, and each adapter call is a `turn`.
+Codex has no request limit, so it's given no key and no address but that of a `relay` on the
+loopback interface. A request reaches the provider only once the port has admitted it.
+"""
+
+from typing import Any
+
+from kedi_actors.adapter import Adapter
+from kedi_actors.bridge.host import Host
+from kedi_actors.port import Driver, Setup
+
+
+class CodexAdapter(Adapter):
+    """Runs the Codex that `openai-codex-cli-bin` bundles, with its shell and patch tools.
+
+    It reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`, and none of the user's Codex settings.
+    """
+
+    name = extra = "codex"
+
+    def load_state(self, stored: Any) -> Any:
+        is_history = isinstance(stored, list) and all(isinstance(item, dict) for item in stored)
+        return stored if is_history else None
+
+    async def connect(self, setup: Setup, host: Host) -> Driver:
+        await self.load("kedi_adapters.codex.driver")
+        from kedi_adapters.codex.driver import CodexDriver
+
+        return await CodexDriver.connect(setup, host)

@@ -1,0 +1,93 @@
+"""The model requests of one adapter call: what goes into each, and what is made of its response."""
+
+import itertools
+import json
+
+import attrs
+import trio
+
+from kedi_actors.port import Input, Port
+from kedi_adapters import retries
+from kedi_adapters.codex.provider import Provider, ProviderError, Response
+from kedi_adapters.codex.relay import Request
+from kedi_adapters.codex.rpc import Json
+from kedi_adapters.codex.session import Session
+
+_EMPTY_RESPONSE = b'data: {"type": "response.completed", "response": {"id": "resp_empty"}}\n\n'
+
+
+@attrs.define
+class Exchange:
+    _port: Port
+    _session: Session
+    _provider: Provider
+    undelivered: list[Input] = attrs.Factory(list)
+    answer: str | None = None
+    """Set while the last response is one that calls no tool."""
+
+    async def take_input(self, *, for_request: bool = False) -> list[Input]:
+        inputs = await self._port.take_input(for_request=for_request)
+        self.undelivered += inputs
+        return inputs
+
+    async def relay(self, request: Request) -> None:
+        session, history = self._session, request.body["input"]
+        session.transcript.correct(history)
+        session.leftovers.scripts |= session.transcript.has_yielded(history)
+        metadata = json.loads(request.headers.get("x-codex-turn-metadata", "{}"))
+        is_compaction = metadata.get("request_kind") == "compaction"
+        for failures in itertools.count(1):
+            if not is_compaction and (inputs := await self.take_input(for_request=True)):
+                # The request was built without them. Given nothing, Codex builds another at once.
+                if await session.steer(inputs):
+                    request.answer(_EMPTY_RESPONSE)
+                return
+            try:
+                response = await self._send(request)
+                break
+            except ProviderError as error:
+                self._port.end_request(error=type(error).__name__)
+                pause = retries.pause(failures, error.retry_after) if error.may_pass else None
+                if pause is None:
+                    raise
+            await trio.sleep(pause)
+        if not is_compaction:  # Its summary is no message.
+            self._follow(history, response.items)
+        request.answer(response.content, response.headers)
+
+    async def _send(self, request: Request) -> Response:
+        port, history = self._port, request.body["input"]
+        await port.admit_request()
+        texts = {text for item in history if item.get("role") == "user" for text in _texts(item)}
+        carried = [item.id for item in self.undelivered if item.text in texts]
+        port.confirm_delivery(carried, self._session.transcript.sent())
+        self.undelivered = [item for item in self.undelivered if item.id not in carried]
+        response = await self._provider.ask(request.body, request.headers)
+        usage = response.usage
+        details = usage.get("input_tokens_details") or {}
+        port.end_request(
+            usage.get("input_tokens", 0),
+            usage.get("output_tokens", 0),
+            cache_read_tokens=details.get("cached_tokens") or 0,
+            cache_write_tokens=details.get("cache_write_tokens") or 0,
+        )
+        return response
+
+    def _follow(self, history: list[Json], items: list[Json]) -> None:
+        self._session.transcript.responded(items)
+        if self.answer:  # Codex went on after it.
+            self._port.say(self.answer)
+        messages = [item for item in items if item["type"] == "message"]
+        self.answer = final = None
+        if not any("call_id" in item for item in items):
+            final = next((m for m in reversed(messages) if m.get("phase") != "commentary"), None)
+            self.answer = "".join(_texts(final)) if final else ""
+            # A continuation's thread brings its own instructions and tools.
+            self._port.save([item for item in history + items if item.get("role") != "developer"])
+        for message in messages:
+            if message is not final:
+                self._port.say("".join(_texts(message)))
+
+
+def _texts(message: Json) -> list[str]:
+    return [part["text"] for part in message["content"] if "text" in part]

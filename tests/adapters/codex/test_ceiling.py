@@ -1,0 +1,167 @@
+"""The ceiling binds Codex's own shell and patch tools."""
+
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from kedi_actors import (
+    ApprovalDecision,
+    BudgetExceeded,
+    ProfileError,
+    SubagentFailed,
+    SubagentUsageLimits,
+)
+from kedi_adapters.codex import config, hook
+from tests.adapters.codex.props import (
+    SCRIPTING,
+    UNKNOWN,
+    app_server,
+    both_routes,
+    new_file,
+    patch,
+    shell,
+)
+from tests.model_server import Hold
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@both_routes
+async def test_with_no_policy_a_command_is_denied(stage, model, cwd):
+    requests = stage.cast("coder", shell(model, "touch a"), "No.", cwd=cwd).requests
+    await stage.run("coder")
+    assert "exec_command was denied: it is mutating" in requests[1].results[0].text
+    assert names(cwd) == []
+
+
+@pytest.mark.parametrize(
+    ("level", "risk"),
+    [
+        ("read-only", "read_only"),
+        ("workspace-write", "mutating"),
+        ("danger-full-access", "sensitive"),
+    ],
+)
+async def test_no_approval_lets_a_call_write_past_the_ceiling(stage, cwd, tmp_path, level, risk):
+    (outside := tmp_path / "outside").mkdir()
+    (cwd / "link").symlink_to(outside)
+    asked = []
+
+    def allow(request):
+        asked.append((request.tool_name, request.risk))
+        return ApprovalDecision.allow()
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as in_tmp:
+        steps = [
+            shell(SCRIPTING, f"touch a ../outside/a link/b {in_tmp}/a"),
+            shell(SCRIPTING, "touch c", workdir=str(outside)),
+            shell(SCRIPTING, f"touch {outside}/d", sandbox_permissions="require_escalated"),
+            *map(patch, ["b", "../outside/e", "link/f", f"{in_tmp}/b"]),
+        ]
+        stage.cast("coder", *steps, "Done.", cwd=cwd, sandbox=level, approval=allow)
+        result = await stage.run("coder")
+        assert names(outside) == names(Path(in_tmp)) == []
+    assert names(cwd) == (["link"] if level == "read-only" else ["a", "b", "link"])
+    assert asked == [("exec_command", risk)] * 3 + [("apply_patch", "mutating")] * 4
+    assert result.usage.tool_calls == 7
+
+
+async def test_an_edit_changes_the_call_and_never_the_sandbox(stage, cwd, tmp_path):
+    edits = [
+        {"cmd": "touch edited ../escaped"},
+        {"patch": new_file("patched")},
+        {"patch": new_file(tmp_path / "escaped")},
+        {"workdir": str(tmp_path)},
+    ]
+
+    def edit(request):
+        return ApprovalDecision.edit(request.arguments | edits.pop(0))
+
+    touch = shell(SCRIPTING, "touch a")
+    steps = [touch, patch("b"), patch("c"), touch, "Done."]
+    requests = stage.cast("coder", *steps, cwd=cwd, approval=edit).requests
+    await stage.run("coder")
+    assert (names(cwd), names(tmp_path)) == (["edited", "patched"], ["project"])
+    assert "may edit only its cmd" in requests[-1].results[-1].text
+
+
+@pytest.mark.parametrize("model", [UNKNOWN])
+async def test_commands_stop_exactly_at_the_tool_limit(stage, model, cwd):
+    limits = SubagentUsageLimits(tool_calls_limit=2)
+    step = shell(model, "echo ran >> log")
+    stage.cast("coder", lambda request: step, cwd=cwd, approval="allow", limits=limits)
+    with pytest.raises(BudgetExceeded, match="tool_calls_limit=2"):
+        await stage.run("coder")
+    assert (cwd / "log").read_text() == "ran\nran\n"
+
+
+async def test_a_continuation_is_still_read_only(stage, cwd):
+    (cwd / "notes").write_text("A secret recipe.")
+    step = shell(SCRIPTING, "cat notes; touch a")
+    script = stage.cast("coder", step, "No.", step, "No.", cwd=cwd, sandbox="read-only")
+    async with stage.running("coder") as job:
+        await job.wait()
+        await (await job.follow_up("Try again.")).wait()
+    first, second = script.requests[-1].results
+    for result in (first, second):
+        assert "A secret recipe." in result.text
+        assert "Read-only file system" in result.text
+    assert names(cwd) == ["notes"]
+
+
+async def test_neither_codex_nor_its_commands_have_the_key(stage, server, cwd):
+    key, last = server.env["OPENAI_API_KEY"], Hold()
+    stage.cast("coder", shell(SCRIPTING, "env"), last, cwd=cwd, sandbox="read-only")
+    async with stage.running("coder") as job:
+        request = await last.reached()
+        process = app_server()
+        assert key not in str([process.environ(), process.cmdline()])
+        token = process.environ()[hook.TOKEN_VARIABLE]
+        last.release()
+        await job.wait()
+    assert request.headers["authorization"] == f"Bearer {key}"
+    assert "PATH=" in request.text
+    assert key not in request.text
+    assert token not in request.text
+
+
+async def test_codexs_own_home_is_read_only_even_inside_the_cwd(stage, cwd, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(cwd))
+    step = shell(SCRIPTING, "touch a ~/codex/b")
+    requests = stage.cast("coder", step, "Done.", cwd=cwd, approval="allow").requests
+    await stage.run("coder")
+    assert "codex/b': Read-only file system" in requests[1].results[0].text
+    assert names(cwd) == ["a"]
+
+
+async def test_a_call_does_not_run_if_its_approval_cannot_be_asked_for(stage, cwd, monkeypatch):
+    monkeypatch.setattr(hook, "__file__", str(cwd / "missing.py"))
+    script = stage.cast("coder", shell(SCRIPTING, "touch a"), "No.", cwd=cwd, approval="allow")
+    await stage.run("coder")
+    assert "never started" in script.requests[1].results[0].text
+    assert names(cwd) == []
+
+
+async def test_a_command_that_skips_its_approval_fails_the_task(stage, cwd, monkeypatch):
+    monkeypatch.setattr(config, "_approval_hook", lambda relay_port: {"hooks": []})
+    stage.cast("coder", shell(SCRIPTING, "true"), Hold(), cwd=cwd)
+    with pytest.raises(SubagentFailed, match="without asking for approval"):
+        await stage.run("coder")
+
+
+async def test_a_sandbox_that_does_not_work_fails_the_start(stage, tmp_path, monkeypatch):
+    (bwrap := tmp_path / "bwrap").write_text(
+        f'#!/bin/sh\n[ "$1" = --help ] && exec {shlex.quote(shutil.which("bwrap"))} --help\n'
+        "echo 'bwrap: No permissions to create a namespace' >&2; exit 1\n"
+    )
+    bwrap.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    stage.cast("coder", "Done.")
+    with pytest.raises(ProfileError, match=r"install bubblewrap.*No permissions"):
+        await stage.run("coder")
+    assert not stage.server.requests

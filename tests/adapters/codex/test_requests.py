@@ -1,0 +1,126 @@
+"""What reaches the provider, how often, and with which input."""
+
+import json
+
+import httpx2
+import pytest
+
+from kedi_actors import BudgetExceeded, SubagentUsageLimits
+from kedi_adapters.codex.rpc import Rpc
+from tests.adapters.codex.props import SCRIPTING, app_server, call
+from tests.conformance.stage import DELIVERED, TASK, Tools, order
+from tests.model_server import Call, Hold, Reply, Status, Text
+
+EVIDENCE = "Include the migration notes."
+
+
+def turn_of(request):
+    return json.loads(request.headers["x-codex-turn-metadata"])["turn_id"]
+
+
+async def test_input_steers_the_turn_and_lets_the_request_in_flight_finish(stage):
+    thinking = Hold(call(SCRIPTING, "read", path="a.py"))
+    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
+    async with stage.running("reviewer") as job:
+        await thinking.reached()
+        await job.send(EVIDENCE)
+        thinking.release()
+        assert (await job.wait()).usage.requests == 2
+    first, second = script.requests
+    assert order(second, "text of a.py", EVIDENCE) == ["text of a.py", EVIDENCE]
+    assert turn_of(first) == turn_of(second)
+
+
+async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(stage, monkeypatch):
+    thinking, real_call, states = Hold(call(SCRIPTING, "read", path="a.py")), Rpc.call, []
+
+    async def end_the_turn_first(rpc, method, /, **params):
+        if method == "turn/steer":
+            turn = {"threadId": params["threadId"], "turnId": params["expectedTurnId"]}
+            await real_call(rpc, "turn/interrupt", **turn)
+        elif method == "turn/start":
+            states.append(stage.events.inputs(job))
+        return await real_call(rpc, method, **params)
+
+    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
+    async with stage.running("reviewer") as job:
+        await thinking.reached()
+        monkeypatch.setattr(Rpc, "call", end_the_turn_first)
+        await job.send(EVIDENCE)
+        thinking.release()
+        await job.wait()
+    first, second = script.requests
+    assert states == [[DELIVERED, ["admitted"]]]
+    assert stage.events.inputs(job) == [DELIVERED] * 2
+    assert order(second, TASK, "text of a.py", EVIDENCE) == [TASK, "text of a.py", EVIDENCE]
+    assert turn_of(first) != turn_of(second)
+    assert first.headers["thread-id"] == second.headers["thread-id"]
+
+
+async def test_a_loop_that_never_reaches_the_host_is_stopped_exactly(stage):
+    limits = SubagentUsageLimits(request_limit=3)
+    script = stage.cast("reviewer", lambda request: Call("shred"), limits=limits)
+    with pytest.raises(BudgetExceeded, match="request_limit=3"):
+        await stage.run("reviewer")
+    assert len(script.requests) == 3
+
+
+async def test_every_try_of_a_request_is_counted(stage):
+    script = stage.cast("reviewer", Status(429, retry_after=0), Status(503, retry_after=0), "Fine.")
+    assert (await stage.run("reviewer")).usage.requests == len(script.requests) == 3
+
+
+async def test_input_enters_the_retry_of_a_request(stage):
+    failing = Hold(Status(503, retry_after=0))
+    script = stage.cast("reviewer", failing, "Fine.")
+    async with stage.running("reviewer") as job:
+        await failing.reached()
+        await job.send(EVIDENCE)
+        failing.release()
+        assert (await job.wait()).usage.requests == 2
+    assert order(script.requests[1], TASK, EVIDENCE) == [TASK, EVIDENCE]
+
+
+async def test_compaction_is_a_request_and_no_message(stage):
+    steps = [
+        Reply(call(SCRIPTING, "read", path="a.py"), input_tokens=90_000),
+        "A summary.",
+        "Fine.",
+    ]
+    settings = {"model_auto_compact_token_limit": 50_000}
+    script = stage.cast("reviewer", *steps, tools=Tools().all, settings=settings)
+    async with stage.running("reviewer") as job:
+        assert (await job.wait()).usage.requests == 3
+    assert "A summary." in script.requests[2].text
+    assert stage.events.messages(job) == [("final", "Fine.")]
+
+
+async def test_the_answer_is_the_last_message_not_marked_as_commentary(stage):
+    stage.cast("reviewer", ["First.", Text("Fine.", "final_answer"), Text("Bye.", "commentary")])
+    async with stage.running("reviewer") as job:
+        await job.wait()
+    said = [("commentary", "First."), ("commentary", "Bye."), ("final", "Fine.")]
+    assert stage.events.messages(job) == said
+
+
+async def test_any_schema_reaches_the_model_whole(stage):
+    schema = {"type": "string", "not": {"pattern": "^x"}, "minLength": 2}
+    answers = [json.dumps({"task_summary": "Done.", "final_result": v}) for v in ("xy", "ab")]
+    script = stage.cast("reviewer", *answers)
+    assert (await stage.run("reviewer", final_schema=schema)).output == "ab"
+    assert json.dumps(schema) in script.requests[0].system
+
+
+async def test_codex_is_connected_only_to_the_relay_which_serves_nobody_else(stage):
+    thinking = Hold()
+    stage.cast("reviewer", thinking)
+    async with stage.running("reviewer") as job:
+        request = await thinking.reached()
+        [connection] = app_server().net_connections("inet")
+        assert connection.raddr.ip == "127.0.0.1"
+        async with httpx2.AsyncClient() as stranger:
+            with pytest.raises(httpx2.TransportError):
+                url = f"http://127.0.0.1:{connection.raddr.port}/responses"
+                await stranger.post(url, json=request.body)
+        thinking.release()
+        assert (await job.wait()).usage.requests == 1

@@ -1,0 +1,108 @@
+"""Host tools, as a model that Codex knows reaches them: from JavaScript."""
+
+import pytest
+import trio
+
+from kedi_actors import BudgetExceeded, SubagentUsageLimits, tool
+from tests.adapters.codex.props import alive, app_server, both_routes, call, js, script
+from tests.conformance.stage import TASK, Tools, order
+from tests.model_server import Hold
+
+REDIRECT = "Review only authentication."
+READ, SCAN = js("read", {"path": "a.py"}), js("scan", {})
+
+
+async def test_a_script_calls_host_tools_side_by_side_and_each_call_is_counted(stage):
+    arrived = {"left": trio.Event(), "right": trio.Event()}
+
+    @tool(risk="read_only")
+    async def meet(me: str, other: str) -> str:
+        arrived[me].set()
+        await arrived[other].wait()
+        return f"{me} met {other}"
+
+    left, right = (js("meet", {"me": a, "other": b}) for a, b in (arrived, reversed(arrived)))
+    step = script(f"text(await Promise.all([{left}, {right}]))")
+    requests = stage.cast("reviewer", step, "Fine.", tools=[meet]).requests
+    usage = (await stage.run("reviewer")).usage
+    assert set(requests[0].tools) == {"exec", "wait"}
+    assert '["left met right","right met left"]' in requests[1].results[0].text
+    assert (usage.requests, usage.tool_calls) == (2, 2)
+
+
+async def test_a_script_that_loops_is_stopped_at_the_tool_limit(stage):
+    tools, limits = Tools(), SubagentUsageLimits(tool_calls_limit=3)
+    step = script(f"for (;;) try {{ await {READ} }} catch {{}}")
+    stage.cast("reviewer", step, tools=tools.all, limits=limits)
+    with pytest.raises(BudgetExceeded, match="tool_calls_limit=3"):
+        await stage.run("reviewer")
+    assert (len(tools.log), len(stage.server.requests)) == (3, 1)
+
+
+async def test_an_interrupted_script_keeps_what_finished_and_admits_what_did_not(stage):
+    tools, again = Tools(), Hold()
+    step = script(f"await {READ}; await {SCAN}; await {READ}")
+    requests = stage.cast("reviewer", step, again, "Fine.", "Yes.", tools=tools.all).requests
+    async with stage.running("reviewer") as job:
+        await tools.scanning.wait()
+        await job.send(REDIRECT, interrupt=True)
+        await again.reached()
+        await job.send("And be brief.", interrupt=True)
+        await job.wait()
+        await (await job.follow_up("Are you sure?")).wait()
+    cut_off = "Cut off while running, because the task was redirected: effects unknown."
+    for request in requests[1:]:
+        results = [(result.name, result.text) for result in request.results]
+        assert results == [("exec", cut_off), ("read", "text of a.py"), ("scan", cut_off)]
+        assert order(request, TASK, "text of a.py", REDIRECT) == [TASK, "text of a.py", REDIRECT]
+    assert len({request.headers["thread-id"] for request in requests[:3]}) == 1
+    assert tools.log == ["read a.py", "scan began", "scan ended"]
+
+
+async def test_a_script_left_running_ends_with_its_turn(stage):
+    read = script(f"text(await {READ})")
+    draft, again = Hold("A draft."), Hold(read)
+    endless = script("yield_control(); await new Promise(done => setTimeout(done, 600000))")
+    requests = stage.cast(
+        "reviewer", endless, draft, again, read, "Fine.", tools=Tools().all
+    ).requests
+    async with stage.running("reviewer") as job:
+        assert "Script running" in (await draft.reached()).text
+        [script_host] = app_server().children()
+        await job.send("One more thing.")
+        draft.release()
+        await again.reached()
+        assert not alive([script_host])
+        again.release()
+        await job.wait()
+    *_, notice, result = requests[-1].results
+    assert "running cells were lost" in notice.text
+    assert "text of a.py" in result.text
+
+
+async def test_an_interrupt_ends_a_script_and_the_replacement_can_run_another(stage):
+    tools = Tools()
+    # It would read as soon as the replacement's turn let it.
+    stubborn = script(
+        f"try {{ await {SCAN} }} catch {{}} for (;;) try {{ await {READ} }} catch {{}}"
+    )
+    steps = [stubborn, script(f"text(await {js('read', {'path': 'b.py'})})"), "Fine."]
+    stage.cast("reviewer", *steps, tools=tools.all)
+    async with stage.running("reviewer") as job:
+        await tools.scanning.wait()
+        await job.send(REDIRECT, interrupt=True)
+        await job.wait()
+    assert tools.log == ["scan began", "scan ended", "read b.py"]
+
+
+@both_routes
+async def test_a_long_result_arrives_whole(stage, model):
+    page = "".join(f"{number:07} " for number in range(4096))
+
+    @tool(risk="read_only")
+    def fetch() -> str:
+        return page
+
+    requests = stage.cast("reviewer", call(model, "fetch"), "Fine.", tools=[fetch]).requests
+    await stage.run("reviewer")
+    assert page in requests[1].results[0].text

@@ -1,0 +1,126 @@
+"""What a run takes from its profile, and what it doesn't take from the machine."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed, tool
+from kedi_adapters import CodexAdapter
+from tests.adapters.codex.props import SCRIPTING, UNKNOWN, shell
+from tests.conformance.stage import TASK, order
+
+
+def plant_settings(folder, marker):
+    """Everything that Codex reads from a home or a project. Whatever runs leaves `marker`."""
+    touch = {"hooks": [{"type": "command", "command": f"touch {marker}"}]}
+    skill = "---\nname: tidy\ndescription: PLANTED skill\n---\nPLANTED steps\n"
+    for name, content in {
+        "AGENTS.md": "PLANTED notes",
+        ".bashrc": "echo PLANTED",
+        ".profile": "echo PLANTED",
+        ".agents/skills/tidy/SKILL.md": skill,
+        ".codex/AGENTS.md": "PLANTED notes",
+        ".codex/skills/tidy/SKILL.md": skill,
+        ".codex/hooks.json": json.dumps(
+            {"hooks": {"SessionStart": [touch], "PreToolUse": [touch]}}
+        ),
+        ".codex/rules/all.rules": 'prefix_rule(pattern=["touch"], decision="allow")',
+        ".codex/config.toml": 'instructions = "PLANTED"\n'
+        f'[mcp_servers.planted]\ncommand = "touch"\nargs = ["{marker}"]\n',
+        "bin/codex": f"#!/bin/sh\ntouch {marker}\n",
+    }.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        path.chmod(0o755)
+
+
+async def test_nothing_of_the_users_or_the_projects_leaks_in(stage, cwd, tmp_path, monkeypatch):
+    home, marker = tmp_path / "home", tmp_path / "marker"
+    for folder in (home, cwd, tmp_path):
+        plant_settings(folder, marker)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("CODEX_HOME", str(home / ".codex"))
+    monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)
+    step = shell(SCRIPTING, f"touch {marker}")
+    script = stage.cast("coder", step, "Done.", cwd=cwd, approval="allow")
+    async with stage.scope() as agents:
+        await (await agents.start("coder", "Use $tidy on @AGENTS.md.")).wait()
+    assert "PLANTED" not in json.dumps(script.requests[-1].body)
+    assert "Read-only file system" in script.requests[-1].text
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize("model", [SCRIPTING, UNKNOWN, "gpt-6-astra"])
+async def test_codex_offers_no_subagents_and_no_search(stage, model):
+    script = stage.cast("coder", "Done.", settings={"model_reasoning_effort": "high"})
+    await stage.run("coder")
+    [request] = script.requests
+    for name in ("spawn_agent", "web_search", "view_image"):
+        assert name not in json.dumps([request.body.get("tools"), request.descriptions])
+    assert (request.model, request.body["reasoning"]["effort"]) == (model, "high")
+
+
+async def test_a_conversation_goes_on_after_a_restart(server, tmp_path):
+    steps = [shell(SCRIPTING, "echo $((6 * 7))nd"), "It lacks auth.", "Add a token check."]
+    script = server.script("You review.", *steps)
+    profile = Profile("reviewer", instructions="You review.", sandbox="read-only", cwd=tmp_path)
+
+    def scope():
+        options = {"model": SCRIPTING, "subagent_state_path": tmp_path / "state.json"}
+        return KediRuntime([profile], adapter="codex", **options).subagents(owner="ticket")
+
+    async with scope() as agents:
+        await (await agents.start("reviewer", TASK)).wait()
+    async with scope() as agents:
+        [job] = agents.tasks()
+        await (await job.follow_up("Propose a fix.")).wait()
+    story = [TASK, "42nd", "It lacks auth.", "Propose a fix."]
+    assert order(script.requests[-1], *story) == story
+    assert script.requests[-1].system.count("You review.") == 1
+
+
+def test_it_works_alone_from_asyncio_and_with_codexs_default_model(server):
+    server.script("", "Hello.")
+    assert asyncio.run(CodexAdapter().invoke("Greet me.")) == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"model": "anthropic:claude-sonnet-4-6"}, "codex adapter can't use"),
+        ({"settings": {"sandbox_mode": "danger-full-access"}}, "the setting 'sandbox_mode'"),
+    ],
+)
+async def test_what_codex_cannot_take_fails_the_start(stage, options, problem):
+    stage.cast("coder", **options)
+    with pytest.raises(ProfileError, match=problem):
+        await stage.run("coder")
+
+
+async def test_a_missing_key_fails_the_start(stage, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    stage.cast("coder")
+    with pytest.raises(ProfileError, match="Set OPENAI_API_KEY"):
+        await stage.run("coder")
+
+
+async def test_a_host_tool_cannot_have_the_name_of_one_of_codexs(stage):
+    @tool
+    def wait() -> None: ...
+
+    stage.cast("coder", tools=[wait])
+    with pytest.raises(SubagentFailed, match="own named 'wait'"):
+        await stage.run("coder")
+
+
+def test_without_the_extra_the_error_gives_the_install_command():
+    program = (
+        "import sys, trio; sys.modules['codex_cli_bin'] = None\n"
+        "from kedi_adapters import CodexAdapter; trio.run(CodexAdapter().invoke, 'Hello.')"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "pip install '.[codex]'" in ran.stderr

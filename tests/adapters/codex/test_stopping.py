@@ -1,0 +1,138 @@
+"""What is left of Codex's commands and process after a redirect, a cancel, a crash or a hang."""
+
+import pytest
+import trio.testing
+
+from kedi_actors import CleanupTimeout, SubagentFailed
+from kedi_adapters.codex import rpc, turn
+from tests.adapters.codex.props import (
+    SCRIPTING,
+    UNKNOWN,
+    alive,
+    all_ended,
+    app_server,
+    both_routes,
+    command_running,
+    shell,
+)
+from tests.conformance.stage import TASK
+from tests.model_server import Hold, Status
+
+STUBBORN = "trap '' TERM HUP; setsid sleep 600 & wait"
+
+
+@pytest.fixture
+def clock():
+    return trio.testing.MockClock(rate=1)
+
+
+@both_routes
+async def test_a_redirect_ends_the_command_before_the_next_request(stage, model, cwd):
+    again = Hold()
+    steps = [shell(model, "echo one"), shell(model, STUBBORN, yield_time_ms=30000), again]
+    stage.cast("coder", *steps, cwd=cwd, approval="allow")
+    async with stage.running("coder") as job:
+        command = await command_running("sleep")
+        await job.send("Stop that.", interrupt=True)
+        request = await again.reached()
+        assert not alive(command)
+        again.release()
+        await job.wait()
+    finished, *cut_off = request.results
+    assert "one" in finished.text
+    assert cut_off[-1].name == "exec_command"
+    assert all("redirected: effects unknown" in result.text for result in cut_off)
+    assert not list(cwd.iterdir())
+
+
+@pytest.mark.parametrize("model", [UNKNOWN])
+async def test_a_command_that_awaited_approval_is_said_never_to_have_started(stage, model, cwd):
+    asked = trio.Event()
+
+    async def ponder(request):
+        asked.set()
+        await trio.sleep_forever()
+
+    script = stage.cast("coder", shell(model, "touch a"), "Fine.", cwd=cwd, approval=ponder)
+    async with stage.running("coder") as job:
+        await asked.wait()
+        await job.send("Stop that.", interrupt=True)
+        await job.wait()
+    [result] = script.requests[1].results
+    assert result.text == "This call never started, because the task was redirected."
+    assert not list(cwd.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["cancel", "answer", "error", "crash"])
+async def test_no_process_or_file_outlives_the_task(stage, cwd, ending):
+    thinking = Hold(Status(400) if ending == "error" else "Done.")
+    steps = [shell(SCRIPTING, STUBBORN, yield_time_ms=250), thinking]
+    stage.cast("coder", *steps, cwd=cwd, approval="allow")
+    async with stage.scope(fail_closed=False) as agents:
+        job = await agents.start("coder", TASK)
+        await thinking.reached()
+        await command_running("sleep")
+        codex = app_server()
+        family, home = [codex, *codex.children(recursive=True)], trio.Path(codex.cwd())
+        if ending == "cancel":
+            await job.cancel()
+        elif ending == "answer":
+            thinking.release()
+            await job.wait()
+        else:
+            codex.kill() if ending == "crash" else thinking.release()
+            with pytest.raises(SubagentFailed):
+                await job.wait()
+        if ending == "crash":  # The kernel tells its orphans, and nobody is left to join them.
+            await all_ended(family)
+        assert not alive(family)
+    assert not await home.exists()
+    assert not list(cwd.iterdir())
+    assert len(stage.server.requests) == 2
+
+
+async def test_a_crash_fails_its_own_task_with_the_end_of_stderr(stage):
+    thinking, writing = Hold(), Hold("A note.")
+    stage.cast("coder", shell(UNKNOWN, "true"), thinking)  # Codex logs the denial.
+    stage.cast("writer", writing)
+    async with stage.scope() as agents:
+        job = await agents.start("coder", TASK)
+        await thinking.reached()
+        codex = app_server()
+        sibling = await agents.start("writer", TASK)
+        await writing.reached()
+        codex.kill()
+        with pytest.raises(SubagentFailed, match=r"Codex stopped.*status -9.*was denied"):
+            await job.wait()
+        await thinking.abandoned()
+        writing.release()
+        assert (await sibling.wait()).output == "A note."
+
+
+async def test_a_hang_fails_the_task(stage, clock):
+    thinking = Hold()
+    stage.cast("coder", thinking)
+    async with stage.running("coder") as job:
+        await thinking.reached()
+        (codex := app_server()).suspend()
+        clock.jump(turn.PING_SECONDS)
+        await trio.testing.wait_all_tasks_blocked()
+        clock.jump(rpc.ANSWER_SECONDS)
+        with pytest.raises(SubagentFailed, match="Codex didn't answer for 30 s"):
+            await job.wait()
+    assert not alive([codex])
+
+
+async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(stage):
+    thinking = Hold()
+    stage.cast("coder", thinking)
+    async with stage.scope(cleanup_timeout=0.1) as agents:
+        job = await agents.start("coder", TASK)
+        await thinking.reached()
+        (codex := app_server()).suspend()
+        await job.send("Stop that.", interrupt=True)
+        with pytest.raises(CleanupTimeout, match="wasn't confirmed"):
+            await job.wait()
+        codex.resume()
+    assert not alive([codex])
+    assert len(stage.server.requests) == 1
