@@ -26,6 +26,8 @@ class Adapter(abc.ABC):
     capabilities = Capabilities()
     needs_stand_in = True
     """Whether the runtime must run a local model, such as `offline`, in this adapter's place."""
+    takes_model = True
+    """False if its agent has its own: a profile can't name one, and a default is ignored."""
 
     def __init__(self, model: object = None) -> None:
         self.model = model

@@ -99,8 +99,11 @@ class Owner:
                 "results. Ask for text, or use another adapter."
             )
         ceiling = confine(self.ceiling, role.profile)
-        driver = await role.driver(self.host)
         terms = role.as_child if self.profile else role.as_root
+        # Only now is it known what the run inherits, which may come from another runtime.
+        budgets = self.account.budgets() if self.account else ()
+        role.check_enforceable(terms.limits, budgets, ceiling.sandbox)
+        driver = await role.driver(self.host)
         if self.account and self.account.has_cost_cap:
             role.check_priced()
         terms = await role.furnished(terms, self.host, ceiling.cwd)

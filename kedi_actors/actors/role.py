@@ -18,7 +18,7 @@ from kedi_actors.models import prices
 from kedi_actors.models.prices import ModelName
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.ceiling import Ceiling
-from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
+from kedi_actors.policy.limits import Implied, RunBudget, SubagentUsageLimits
 from kedi_actors.policy.profile import Profile
 from kedi_actors.port import RESULT_TOOL, Capabilities, Driver, Setup, ToolSpec
 from kedi_actors.schemas import Output
@@ -43,6 +43,9 @@ class Backend(Protocol):
 
     @property
     def needs_stand_in(self) -> bool: ...
+
+    @property
+    def takes_model(self) -> bool: ...
 
     @property
     def state_format(self) -> str: ...
@@ -151,6 +154,31 @@ class Role:
                 f"Profile {self.profile.name!r} can't run under a cost_usd cap, because {model} "
                 "has no known price. Cap tokens or requests instead, or update genai-prices."
             )
+
+    def check_enforceable(
+        self, limits: SubagentUsageLimits, budgets: Iterable[RunBudget | None], sandbox: str | None
+    ) -> None:
+        """Raise if a limit or ceiling that somebody asked for would not bind this backend."""
+        can = self.backend.capabilities
+        bounds: list[SubagentUsageLimits | RunBudget] = [limits, *filter(None, budgets)]
+        if not can.supports_token_limits and (
+            limits.input_tokens_limit
+            or limits.output_tokens_limit
+            or any(bound.total_tokens_limit for bound in bounds)
+        ):
+            what, remedy = "a token limit", "Drop that"
+        elif not can.supports_tool_limits and any(
+            not isinstance(bound.tool_calls_limit, Implied | None) for bound in bounds
+        ):
+            what, remedy = "a tool_calls_limit", "Set that to None"
+        elif not can.supports_sandbox and sandbox not in (None, "danger-full-access"):
+            what, remedy = f"the sandbox {sandbox!r}", "Drop that from it and its ancestors"
+        else:
+            return
+        raise CapabilityError(
+            f"Profile {self.profile.name!r} needs to enforce {what}, which the "
+            f"{self.backend.name} adapter can't. {remedy}, or use another adapter."
+        )
 
     async def furnished(self, terms: Terms, host: Host, cwd: Path | None) -> Terms:
         """`terms`, with the tools of this role's sources added."""

@@ -60,6 +60,10 @@ class Account:
     def has_cost_cap(self) -> bool:
         return any(budget.cost_usd for budget, _ in self._budgets)
 
+    def budgets(self) -> list[RunBudget]:
+        """All that bind this run's descendants."""
+        return [budget for budget, _ in self._budgets]
+
     def reserve_start(self, child: str) -> None:
         for account in self._chain():
             limit = account.max_starts or MAX_STARTS

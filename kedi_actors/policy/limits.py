@@ -22,6 +22,10 @@ HARD_CAPS = {
 }
 
 
+class Implied(int):
+    """A limit that nobody asked for, so an adapter that can't enforce it may still run."""
+
+
 def count(name: str, value: int | None, cap: float = math.inf) -> int | None:
     """Check an optional whole-number limit, and clamp it to its hard cap."""
     if value is None:
@@ -57,14 +61,14 @@ class SubagentUsageLimits:
     """
 
     request_limit: int | None = 8
-    tool_calls_limit: int | None = 16
+    tool_calls_limit: int | None = Implied(16)
     input_tokens_limit: int | None = None
     output_tokens_limit: int | None = None
     total_tokens_limit: int | None = None
 
     def __attrs_post_init__(self) -> None:
         for name, cap in HARD_CAPS.items():
-            unset = None if "tokens" in name else cap
+            unset = None if "tokens" in name else Implied(cap)
             object.__setattr__(self, name, count(name, getattr(self, name), cap) or unset)
 
 
@@ -85,4 +89,4 @@ class RunBudget:
             raise ProfileError(f"cost_usd must be a number of dollars above 0, not {cost!r}.")
 
 
-ROOT_LIMITS = SubagentUsageLimits(request_limit=MAX_REQUESTS, tool_calls_limit=MAX_TOOL_CALLS)
+ROOT_LIMITS = SubagentUsageLimits(request_limit=None, tool_calls_limit=None)

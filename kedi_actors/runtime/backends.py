@@ -34,21 +34,15 @@ def find(adapter: object) -> Backend:
 
 
 def check_capabilities(role: Role, terms: Terms) -> None:
-    profile, can, limits = role.profile, role.backend.capabilities, terms.limits
-    budget = role.as_root.budget
-    token_limits = (
-        limits.input_tokens_limit,
-        limits.output_tokens_limit,
-        limits.total_tokens_limit,
-        budget and budget.total_tokens_limit,
-    )
+    profile, can, budget = role.profile, role.backend.capabilities, role.as_root.budget
+    has_model = profile.model is not None or profile.settings
     for asked, supported, what in (
         (profile.tools, can.supports_tools, "call host tools"),
         (profile.mcp, can.supports_tools, "call the tools of mcp servers"),
         (profile.skills, can.supports_tools, "read skills through tools"),
         (profile.subagents, can.supports_subagents, "delegate to subagents"),
         (role.output, can.supports_structured_results, "give structured results"),
-        (any(token_limits), can.supports_token_limits, "enforce a token limit"),
+        (has_model, role.backend.takes_model, "choose a model or its settings"),
         (budget and budget.cost_usd, can.supports_token_limits, "keep to a cost_usd cap"),
     ):
         if asked and not supported:
@@ -56,3 +50,4 @@ def check_capabilities(role: Role, terms: Terms) -> None:
                 f"Profile {profile.name!r} needs to {what}, which the {role.backend.name} adapter "
                 "can't. Drop that, or use another adapter."
             )
+    role.check_enforceable(terms.limits, [budget], profile.sandbox)

@@ -51,7 +51,7 @@ class Casting:
         from kedi_actors.tools.mcp.source import McpSource
 
         backend = backends.find(profile.adapter or self.adapter)
-        models = (profile.model, backend.model, self.model)
+        models = (profile.model, backend.model, self.model) if backend.takes_model else ()
         model = next((model for model in models if model is not None), None)
         local = as_local(model) is not None
         if backend.needs_stand_in and local:

@@ -16,6 +16,7 @@ class StandIn:
     dump_state = staticmethod(driver.dump_state)
     load_state = staticmethod(driver.load_state)
     needs_stand_in = False
+    takes_model = True
 
     def __init__(self, name: str, capabilities: Capabilities, model: object) -> None:
         self.name, self.capabilities, self.model = name, capabilities, model

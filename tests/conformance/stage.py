@@ -31,7 +31,9 @@ class Stage:
     @asynccontextmanager
     async def scope(self, fail_closed=True, **options):
         """An owner that may start any of the profiles as its child."""
-        profiles = [Profile("owner", subagents=list(self._profiles)), *self._profiles.values()]
+        # The owner is never run, and not every adapter could have subagents.
+        owner = Profile("owner", adapter="direct", subagents=list(self._profiles))
+        profiles = [owner, *self._profiles.values()]
         runtime = KediRuntime(profiles, adapter=self.adapter, bridge=self.bridge, **options)
         with self.events.listening():
             async with runtime.subagents(parent="owner", fail_closed=fail_closed) as agents:

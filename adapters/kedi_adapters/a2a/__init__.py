@@ -10,7 +10,7 @@ from kedi_actors.bridge.host import Host
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.mcp_server import McpServer
 from kedi_actors.port import Capabilities, Driver, Setup
-from kedi_adapters.a2a.briefing import Memory
+from kedi_adapters.briefing import Memory
 
 
 class A2AAdapter(Adapter):

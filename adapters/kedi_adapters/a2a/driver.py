@@ -16,10 +16,10 @@ from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.errors import describe
 from kedi_actors.policy.mcp_server import McpServer, redacted
 from kedi_actors.port import Answer, Port, Setup
-from kedi_adapters.a2a.briefing import Memory, prompt
 from kedi_adapters.a2a.discovery import discover, http_client
 from kedi_adapters.a2a.reading import answer_of, as_text
 from kedi_adapters.a2a.remote_task import RemoteTask
+from kedi_adapters.briefing import Memory, prompt
 
 T = TypeVar("T")
 

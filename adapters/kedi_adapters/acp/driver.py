@@ -14,10 +14,10 @@ from kedi_actors.bridge.peer import open_peer
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.mcp_server import McpServer, redacted
 from kedi_actors.port import Answer, Port, Setup
-from kedi_adapters.a2a.briefing import Memory, prompt
 from kedi_adapters.acp.connection import Connection
 from kedi_adapters.acp.session import Session
 from kedi_adapters.acp.turn import Turn
+from kedi_adapters.briefing import Memory, prompt
 
 
 @attrs.frozen

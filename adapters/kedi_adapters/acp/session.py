@@ -10,8 +10,8 @@ import trio
 from acp import AGENT_METHODS, PROTOCOL_VERSION, schema
 
 from kedi_actors.log import logger
-from kedi_adapters.a2a.briefing import Memory
 from kedi_adapters.acp.connection import ACPError, Connection, Listener, Refused
+from kedi_adapters.briefing import Memory
 
 START_SECONDS = 60.0
 CANCEL_SECONDS = 1.0
