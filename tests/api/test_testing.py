@@ -5,7 +5,11 @@ from kedi_actors.testing import Message, ScriptedAdapter, ScriptedModel, call, r
 from tests.api.cast import agent, echo, ping, scripted
 
 
-@pytest.mark.parametrize("adapter", [ScriptedAdapter(), "direct", "pydantic"], ids=lambda each: getattr(each, "name", each))
+@pytest.mark.parametrize(
+    "adapter",
+    [ScriptedAdapter(), "direct", "pydantic"],
+    ids=lambda each: getattr(each, "name", each),
+)
 async def test_a_script_plays_the_same_on_every_adapter(adapter):
     model = ScriptedModel(["Looking.", call("ping"), tokens(3, 1)], [result(7), tokens(4, 1)])
     profile = Profile("a", instructions="Be brief.", tools=[ping])
