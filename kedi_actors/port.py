@@ -45,6 +45,27 @@ class Capabilities:
     """False if it has tools of its own that `sandbox` can't bind."""
 
 
+@attrs.frozen
+class RunInfo:
+    run_id: str
+    revision: int
+    cwd: Path
+    call_id: str
+
+
+class Entry(Protocol):
+    """A call's line in the journal, which a tool's body writes from whichever thread it's on."""
+
+    def info(self) -> RunInfo: ...
+    def begin(self) -> None: ...
+    def succeed(self, result: str) -> None: ...
+    def crash(self, error: BaseException) -> None: ...
+
+
+Body: TypeAlias = Callable[[Entry, dict[str, Any]], Awaitable[None]]
+"""On Trio, runs an approved call of a host tool. It can be pickled if the user's function can."""
+
+
 @attrs.frozen(kw_only=True)
 class Setup:
     """What is the same for every run of one profile."""
@@ -53,6 +74,8 @@ class Setup:
     model: object
     instructions: str
     settings: Mapping[str, Any]
+    bodies: Mapping[str, Body] = attrs.Factory(dict)
+    """The profile's own tools by name, for an adapter that has a `Worker` to run them in."""
 
 
 @attrs.frozen(eq=False)
@@ -177,6 +200,23 @@ class Port(Protocol):
 
     def native_stop(self, stop: Callable[[], Awaitable[None]]) -> AbstractContextManager[None]:
         """Within this block, a teardown awaits `stop()` on Trio before it cancels the driver."""
+
+
+class Worker(Protocol):
+    """Another process that does a task's work. Its work goes in the attempt's ledger."""
+
+    async def run_tool(self, name: str, entry: Entry, arguments: dict[str, Any]) -> None:
+        """Run one of `Setup.bodies` there."""
+
+    def kill_if_busy(self) -> bool:
+        """A teardown has missed its bound. On True it waits once more, for this death."""
+
+
+class OwnerPort(Port, Protocol):
+    """The port as a driver first gets it, before it has crossed anything."""
+
+    def work_in(self, worker: Worker) -> None:
+        """For the rest of the task."""
 
 
 Driver: TypeAlias = Callable[[Port], Awaitable[Answer]]

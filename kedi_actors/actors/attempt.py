@@ -59,6 +59,8 @@ class Attempt:
 
     nursery: trio.Nursery
     _scope: trio.CancelScope | None = None
+    overdue = False
+    """Its join missed the bound, and now waits for killed workers."""
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -133,6 +135,12 @@ class Attempt:
         scope, self._scope = self._scope, None
         if scope:
             scope.cancel()
+
+    def kill_workers(self) -> bool:
+        """Kill the busy ones of its task and of all below it. Returns whether there were any."""
+        below = [child.attempt.kill_workers() for child in self.children]
+        worker = self.task.worker
+        return bool(worker and worker.kill_if_busy()) or any(below)
 
     def cancel_tools(self) -> None:
         for call in self.calls:

@@ -6,6 +6,7 @@ it runs on, so no cancellation can come between a result and the record of it.
 
 import contextvars
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -13,7 +14,7 @@ import trio
 
 from kedi_actors import text
 from kedi_actors.errors import ScopeClosed, describe
-from kedi_actors.port import ToolCall, ToolResult
+from kedi_actors.port import Entry, RunInfo, ToolCall, ToolResult
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
@@ -34,6 +35,11 @@ class Call:
     waiting_on: str = "tool"
     approved: dict[str, Any] | None = None
     """For a call that the backend runs itself, the arguments that it may use."""
+
+    def info(self) -> RunInfo:
+        task = self.attempt.task
+        cwd = task.ceiling.cwd or Path.cwd()
+        return RunInfo(task.run_id, self.attempt.revision, cwd, self.request.id)
 
     def begin(self) -> None:
         """The last check before the tool has any effect."""
@@ -63,7 +69,7 @@ class Call:
         return ToolResult(self.request.id, problem.rstrip(), True)
 
 
-current_call: contextvars.ContextVar[Call] = contextvars.ContextVar("kedi_call")
+current_call: contextvars.ContextVar[Entry] = contextvars.ContextVar("kedi_call")
 
 
 @attrs.define

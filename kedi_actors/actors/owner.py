@@ -9,6 +9,7 @@ import trio
 from kedi_actors import text
 from kedi_actors.actors.attempt import Attempt, current_attempt
 from kedi_actors.actors.confinement import confine
+from kedi_actors.actors.journal import current_call
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.role import Role
 from kedi_actors.actors.task import Task, new_run_id
@@ -125,6 +126,11 @@ class Owner:
 
     def _check_may_start(self) -> None:
         self.check_open()
+        if current_call.get(None) and not current_attempt.get():
+            raise CapabilityError(
+                "A tool in a worker can't start runs, as its task's budgets and approvals wouldn't "
+                "bind them. Give the profile subagents instead."
+            )
         for attempt in (self.attempt, current_attempt.get()):
             if attempt:
                 attempt.fence.check()

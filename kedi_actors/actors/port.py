@@ -14,7 +14,7 @@ from kedi_actors.actors.mailbox import Letter
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.events import new_message_id
 from kedi_actors.policy.approval import Risk
-from kedi_actors.port import Input, Serve, ToolCall, ToolResult, ToolSpec
+from kedi_actors.port import Input, Serve, ToolCall, ToolResult, ToolSpec, Worker
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @attrs.define(eq=False)
 class AttemptPort:
-    """See `kedi_actors.port.Port`."""
+    """See `kedi_actors.port.OwnerPort`."""
 
     _attempt: "Attempt"
     stop: Callable[[], Awaitable[None]] | None = None
@@ -132,6 +132,9 @@ class AttemptPort:
         self._attempt.fence.check()
         offer: T = await self._attempt.task.keep(serve).offered()
         return offer
+
+    def work_in(self, worker: Worker) -> None:
+        self._attempt.task.worker = worker
 
     def _admit_calls(self, count: int) -> None:
         attempt = self._attempt

@@ -4,55 +4,18 @@ A service starts on first need, in a Trio task outside every attempt, so no tear
 stops when the last lease ends. Each open scope holds one, and so does `async with runtime`.
 """
 
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import attrs
 import trio
 
+from kedi_actors.bridge.service import Service
 from kedi_actors.errors import ScopeClosed
-from kedi_actors.log import logger
 from kedi_actors.port import Serve
 
 T = TypeVar("T")
-
-
-@attrs.define(eq=False)
-class Service:
-    # Shielded because it's stopped by whoever holds it, and only once nothing can be using it.
-    scope: trio.CancelScope = attrs.Factory(lambda: trio.CancelScope(shield=True))
-    ended: trio.Event = attrs.Factory(trio.Event)
-    _settled: trio.Event = attrs.Factory(trio.Event)
-    _offer: Any = None
-    _error: Exception | None = None
-
-    async def offered(self) -> Any:
-        await self._settled.wait()
-        if self._error:
-            raise self._error
-        return self._offer
-
-    @trio.lowlevel.enable_ki_protection
-    async def run(self, serve: Serve[Any], on_end: Callable[[], object]) -> None:
-        error: Exception = ScopeClosed("A server was stopped before it had started.")
-        try:
-            with self.scope:
-                await serve(self._started)
-        except Exception as raised:
-            error = raised
-            if self._settled.is_set():
-                logger.exception("A server or worker failed.")
-        finally:
-            if not self._settled.is_set():
-                self._error = error
-                self._settled.set()
-            self.ended.set()
-            on_end()
-
-    def _started(self, offer: object) -> None:
-        self._offer = offer
-        self._settled.set()
 
 
 @attrs.define

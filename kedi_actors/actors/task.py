@@ -16,16 +16,16 @@ from kedi_actors.actors.journal import Journal
 from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State, Status
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.role import Role, Terms
-from kedi_actors.actors.services import Service
 from kedi_actors.actors.teardown import Teardown
 from kedi_actors.actors.telemetry import trace_for
 from kedi_actors.bridge.ledger import Work
+from kedi_actors.bridge.service import Service
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
 from kedi_actors.log import logger
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
-from kedi_actors.port import Driver, Serve
+from kedi_actors.port import Driver, Serve, Worker
 from kedi_actors.schemas import Checked, Output
 from kedi_actors.usage import Usage
 
@@ -62,6 +62,8 @@ class Task:
     No transition waits for that Trio task, which may be stuck. They are made by whoever brings the
     news: a sender, the last piece of work to end, or an alarm.
     """
+
+    worker: Worker | None = None
 
     def __init__(
         self,
@@ -241,7 +243,11 @@ class Task:
             )
             self._stop(error, "the task timed out")
         if now >= self._join_deadline:
-            self.settle(self.attempt)
+            if not self.attempt.overdue and self.attempt.kill_workers():
+                self.attempt.overdue = True
+                self._join_deadline = now + self.role.commons.cleanup_timeout
+            else:
+                self.settle(self.attempt)
         self._set_alarm()
 
     def _set_alarm(self) -> None:
@@ -322,6 +328,7 @@ class Task:
         if self._kept:  # Only after a failed redirect is it still running.
             self._kept[1].cancel()
         self.resume_state, self._prompt, self._scratch, self._kept = None, "", None, None
+        self.worker = None
         del self.role.commons.live[self]
         self.done.set()
         self.owner.child_ended(self)

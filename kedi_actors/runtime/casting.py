@@ -56,7 +56,8 @@ class Casting:
         local = as_local(model) is not None
         if backend.needs_stand_in and local:
             backend = StandIn(backend.name, backend.capabilities, model)
-        tools: list[Tool] = [HostTool(fn) for fn in profile.tools]
+        own = [HostTool(fn) for fn in profile.tools]
+        tools: list[Tool] = [*own]
         if profile.skills:
             from kedi_actors.tools.skills.shelf import Shelf  # Loads PyYAML.
 
@@ -81,6 +82,7 @@ class Casting:
                 model=model,
                 instructions=profile.instructions,
                 settings=profile.settings,
+                bodies={tool.spec.name: tool.body for tool in own},
             ),
             output_for(profile.output_type, None),
             children,

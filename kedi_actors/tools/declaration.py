@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import attrs
@@ -12,6 +11,7 @@ from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.user_code import is_async
 from kedi_actors.errors import KediError, ProfileError
 from kedi_actors.policy.approval import RISKS, Risk
+from kedi_actors.port import RunInfo
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -98,20 +98,9 @@ def tool(
     return Declared(fn, Declaration(risk, library))
 
 
-@attrs.frozen
-class RunInfo:
-    run_id: str
-    revision: int
-    cwd: Path
-    call_id: str
-
-
 def current_run() -> RunInfo:
     """Inside a host tool, say which run, revision and call it is serving."""
     call = current_call.get(None)
     if call is None:
         raise KediError("current_run() works only inside a host tool that the runtime is running.")
-    task = call.attempt.task
-    return RunInfo(
-        task.run_id, call.attempt.revision, task.ceiling.cwd or Path.cwd(), call.request.id
-    )
+    return call.info()

@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import attrs
 import pydantic_core
 import trio
 
-from kedi_actors.actors.journal import Call
+from kedi_actors.actors.journal import Call, current_call
+from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.bridge.user_code import run_async
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.approval import RISKS, Risk
-from kedi_actors.port import ToolSpec
+from kedi_actors.port import Entry, ToolSpec
 from kedi_actors.tools.approvals import Proposal, approved
 from kedi_actors.tools.declaration import declaration_of, is_async_tool, layers
 from kedi_actors.tools.signature import Signature
@@ -27,7 +29,7 @@ class HostTool:
         if not callable(fn):
             raise ProfileError(f"tools must hold functions, not {fn!r}. Pass the function itself.")
         declared = declaration_of(fn)
-        self._fn, self._risk, self._library = fn, declared.risk, declared.library
+        self._risk = declared.risk
         named = next((layer for layer in layers(fn) if hasattr(layer, "__name__")), layers(fn)[-1])
         name = getattr(named, "__name__", type(named).__name__)
         if not NAME.fullmatch(name):
@@ -38,8 +40,8 @@ class HostTool:
         written = next((layer for layer in layers(fn) if hasattr(layer, "__code__")), named)
         if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
             raise ProfileError(f"Tool {name!r} is a generator. Have it return its result.")
-        self._is_async, self._label = is_async_tool(fn), f"tool {name!r}"
-        self._signature = Signature(name, self._fn)
+        self._signature = Signature(name, fn)
+        self.body = _Body(name, self._signature.call, is_async_tool(fn), declared.library)
         # A partial's own docstring is about partials.
         documented = (layer.__doc__ for layer in layers(fn) if layer.__doc__ != partial.__doc__)
         description = inspect.cleandoc(
@@ -51,10 +53,11 @@ class HostTool:
         arguments = await approved(call, self._review)
         if arguments is None:
             return
-        if self._is_async:
-            await run_async(lambda: self._await(call, arguments), self._label, self._library)
+        task = call.attempt.task
+        if task.worker and self.spec.name in task.role.setup.bodies:
+            await task.worker.run_tool(self.spec.name, call, arguments)
         else:
-            await run_in_thread(lambda: self._call(call, arguments), self._label)
+            await self.body(call, arguments)
 
     async def _review(self, written: Mapping[str, Any] | str) -> Proposal:
         arguments = self._signature.parse(written)
@@ -63,20 +66,36 @@ class HostTool:
             raise ValueError(f"its risk function gave {risk!r}, not one of {RISKS}")
         return Proposal(arguments, risk)
 
+
+@attrs.frozen
+class _Body:
+    _name: str
+    _fn: Callable[[dict[str, Any]], Any]
+    _is_async: bool
+    _library: Library | None
+
+    async def __call__(self, call: Entry, arguments: dict[str, Any]) -> None:
+        current_call.set(call)
+        label = f"tool {self._name!r}"
+        if self._is_async:
+            await run_async(lambda: self._await(call, arguments), label, self._library)
+        else:
+            await run_in_thread(lambda: self._call(call, arguments), label)
+
     # These two run where the tool does, and journal its result before anything else can happen.
 
     @trio.lowlevel.disable_ki_protection
-    async def _await(self, call: Call, arguments: dict[str, Any]) -> None:
+    async def _await(self, call: Entry, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(await self._signature.call(arguments)))
+            call.succeed(_as_text(await self._fn(arguments)))
         except Exception as error:
             call.crash(error)
 
-    def _call(self, call: Call, arguments: dict[str, Any]) -> None:
+    def _call(self, call: Entry, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(self._signature.call(arguments)))
+            call.succeed(_as_text(self._fn(arguments)))
         except Exception as error:
             call.crash(error)
 

@@ -30,7 +30,7 @@ class _Untitled(GenerateJsonSchema):
 
 class Signature:
     def __init__(self, name: str, fn: Callable[..., Any], *, skip: int = 0) -> None:
-        self._name, self._fn = name, fn
+        self._name = name
         try:
             self._parameters = _offered(fn)[skip:]
             hints = _hints(fn, self._parameters)
@@ -43,6 +43,9 @@ class Signature:
         except Exception as error:
             raise ProfileError(f"Tool {name!r} can't be offered: {_diagnose(error)}") from error
         del self.schema["title"]
+        positional = [p.name for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
+        self.call = partial(_call, fn, positional)
+        """Calls the function with what `parse` gave."""
 
     def parse(self, arguments: Mapping[str, Any] | str) -> dict[str, Any]:
         """Every parameter's value, as the function will get it."""
@@ -63,11 +66,10 @@ class Signature:
             for p, (field, value) in zip(self._parameters, values, strict=True)
         }
 
-    def call(self, arguments: Mapping[str, Any]) -> Any:
-        """Call the function with what `parse` gave."""
-        named = dict(arguments)
-        positional = [named.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
-        return self._fn(*positional, **named)
+
+def _call(fn: Callable[..., Any], positional: list[str], arguments: Mapping[str, Any]) -> Any:
+    named = dict(arguments)
+    return fn(*[named.pop(name) for name in positional], **named)
 
 
 def _offered(fn: Callable[..., Any]) -> list[inspect.Parameter]:
