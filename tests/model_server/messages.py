@@ -81,15 +81,20 @@ def plain(reply, request, new_id):
     if reply.reasoning is not None:
         thinking = {"type": "thinking", "thinking": reply.reasoning, "signature": new_id("sig")}
         content.insert(0, thinking)
+    stop_reason = "tool_use" if reply.calls else "end_turn"
     return {
         "id": new_id("msg"),
         "type": "message",
         "role": "assistant",
         "model": request.model,
         "content": content,
-        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "stop_reason": "max_tokens" if reply.ending == "length" else stop_reason,
         "stop_sequence": None,
-        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
+        "usage": {
+            "input_tokens": reply.input_tokens - reply.cached_tokens,
+            "cache_read_input_tokens": reply.cached_tokens,
+            "output_tokens": reply.output_tokens,
+        },
     }
 
 
@@ -125,6 +130,10 @@ def stream(reply, request, new_id):
         for delta in deltas:
             yield event("content_block_delta", index=index, delta=delta)
         yield event("content_block_stop", index=index)
+    if reply.ending == "error":
+        yield event("error", error={"type": "overloaded_error", "message": "Overloaded."})
+    if reply.ending in ("error", "nothing"):
+        return
     ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
     yield event("message_delta", delta=ending, usage=whole["usage"])
     yield event("message_stop")

@@ -11,6 +11,12 @@ NAME = "responses"
 PATH = "/v1/responses"
 error = openai_error
 
+_ENDINGS = {
+    "length": {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
+    "error": {"status": "failed", "error": {"code": "server_error", "message": "Overloaded."}},
+    "nothing": {"status": "in_progress"},
+}
+
 
 def read(body):
     entries = body["input"]
@@ -65,7 +71,7 @@ def plain(reply, request, new_id):
         "id": new_id("resp"),
         "object": "response",
         "created_at": int(time.time()),
-        "status": "completed",
+        **_ENDINGS.get(reply.ending, {"status": "completed"}),
         "model": request.model,
         "output": output,
         "parallel_tool_calls": True,
@@ -73,7 +79,7 @@ def plain(reply, request, new_id):
         "tools": [],
         "usage": {
             "input_tokens": reply.input_tokens,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {"cached_tokens": reply.cached_tokens, "cache_write_tokens": 0},
             "output_tokens": reply.output_tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": reply.input_tokens + reply.output_tokens,
@@ -107,7 +113,7 @@ def stream(reply, request, new_id):
 
 
 def _events(whole):
-    opening = {**whole, "status": "in_progress", "output": [], "usage": None}
+    opening = {**whole, "status": "in_progress", "output": [], "usage": None, "error": None}
     yield "created", {"response": opening}
     yield "in_progress", {"response": opening}
     for index, item in enumerate(whole["output"]):
@@ -117,7 +123,8 @@ def _events(whole):
         for kind, fields in fill(item):
             yield kind, {"output_index": index, "item_id": item["id"], **fields}
         yield "output_item.done", {"output_index": index, "item": item}
-    yield "completed", {"response": whole}
+    if whole["status"] != "in_progress":
+        yield whole["status"], {"response": whole}
 
 
 def _fill_message(item):

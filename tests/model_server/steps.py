@@ -40,19 +40,25 @@ class Call:
 
 @attrs.frozen(init=False)
 class Reply:
-    """One model response, made of `str`, `Text` and `Call` parts."""
+    """One model response, made of `str`, `Text` and `Call` parts.
+
+    Of `input_tokens`, `cached_tokens` came from the cache. `ending` may be "length", or for a
+    stream "error" or "nothing". Chat completions ignore both.
+    """
 
     parts: tuple[Text | Call, ...]
     input_tokens: int
     output_tokens: int
     reasoning: str | None
+    cached_tokens: int = 0
+    ending: str | None = None
 
-    def __init__(self, *parts, input_tokens=10, output_tokens=5, reasoning=None):
+    def __init__(self, *parts, input_tokens=10, output_tokens=5, reasoning=None, **rest):
         for part in parts:
             if not isinstance(part, str | Text | Call):
                 raise TypeError(f"A reply is made of str, Text and Call, not {part!r}.")
         parts = tuple(Text(part) if isinstance(part, str) else part for part in parts)
-        self.__attrs_init__(parts, input_tokens, output_tokens, reasoning)
+        self.__attrs_init__(parts, input_tokens, output_tokens, reasoning, **rest)
 
     @property
     def calls(self):
@@ -78,9 +84,5 @@ def as_reply(step, new_id):
         else part
         for part in step.parts
     ]
-    return Reply(
-        *parts,
-        input_tokens=step.input_tokens,
-        output_tokens=step.output_tokens,
-        reasoning=step.reasoning,
-    )
+    fields = attrs.asdict(step, recurse=False, filter=attrs.filters.exclude("parts"))
+    return Reply(*parts, **fields)

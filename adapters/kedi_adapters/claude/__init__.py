@@ -4,6 +4,7 @@ from typing import Any
 
 from kedi_actors.adapter import Adapter
 from kedi_actors.bridge.host import Host
+from kedi_actors.models.prices import ModelName
 from kedi_actors.port import Driver, Setup
 from kedi_adapters.claude.session import Session
 
@@ -12,6 +13,10 @@ class ClaudeAdapter(Adapter):
     """Runs the SDK's own copy of Claude Code, with its shell and file tools under the ceiling."""
 
     name = extra = "claude"
+
+    def identify(self, model: object) -> ModelName | None:
+        name = super().identify(model)
+        return name and ModelName("anthropic", name.model)
 
     async def connect(self, setup: Setup, host: Host) -> Driver:
         await self.load("kedi_adapters.claude.driver")

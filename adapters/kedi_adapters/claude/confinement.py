@@ -15,6 +15,7 @@ import attrs
 import trio
 
 from kedi_actors.errors import ProfileError
+from kedi_adapters import credentials
 
 SHELL = "Bash"
 READERS = ("Read", "Glob", "Grep")
@@ -23,11 +24,6 @@ BUILTIN_TOOLS = (SHELL, *READERS, *WRITERS)
 
 _PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
 _READ_ONLY = ("--ro-bind", "/", "/", "--dev", "/dev", "--bind", "/proc", "/proc")
-# Claude Code hides these itself, but looks for them in the scratch home that it is given.
-_CREDENTIALS = (
-    *(".aws", ".azure", ".claude", ".claude.json", ".codex", ".config/gcloud", ".config/gh"),
-    *(".docker", ".git-credentials", ".gnupg", ".kube", ".netrc", ".npmrc", ".pypirc", ".ssh"),
-)
 
 _users = Counter[Path]()
 _counting = threading.Lock()
@@ -115,7 +111,7 @@ class Confinement:
             "network": {"allowedDomains": [], "strictAllowlist": True},
             "filesystem": {
                 "denyWrite": list(map(str, closed)),
-                "denyRead": [str(Path.home() / name) for name in _CREDENTIALS],
+                "denyRead": list(map(str, credentials.usual_places())),
             },
             "credentials": {"envVars": [{"name": "ANTHROPIC_API_KEY", "mode": "deny"}]},
         }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import httpx2
 import trio
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher
 
@@ -16,11 +17,11 @@ from kedi_actors.bridge.peer import Peer, open_peer
 from kedi_actors.port import Port
 from kedi_adapters.claude.confinement import Confinement
 from kedi_adapters.claude.launch import NEVER_SECONDS, SERVER, Launch
-from kedi_adapters.claude.relay import Request, open_relay
 from kedi_adapters.claude.session import Session, text_blocks
 from kedi_adapters.claude.shutdown import shut_down
 from kedi_adapters.claude.tools import Tools
 from kedi_adapters.claude.transport import Transport
+from kedi_adapters.relay import Relay, Request
 
 PATIENCE_SECONDS = 50.0  # Less than the SDK gives the start, since its error has no stderr.
 LONGEST_COMMAND_SECONDS = 600
@@ -57,9 +58,10 @@ class Harness:
             if trio.current_time() - self._heard > allowance:
                 raise self._failure("stopped responding")
 
-    def answer(self, request: Request, status: int, body: bytes) -> None:
+    def answer(self, request: Request, response: httpx2.Response) -> None:
         self._heard = trio.current_time()
-        request.answer(status, body)
+        kind = "text/event-stream" if response.is_success else "application/json"
+        request.answer(response.content, [("content-type", kind)], response.status_code)
 
     async def go_on(self, texts: Sequence[str]) -> None:
         """Have the next request carry `texts`. A hook's own output would be cut short."""
@@ -73,6 +75,7 @@ class Harness:
             with self._patiently():
                 await self._client.query(prompt())
                 await self._queued.wait()
+        self._heard = trio.current_time()
         self._released.set()
 
     async def _hold(self, *_: object) -> Any:
@@ -141,8 +144,16 @@ async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIte
         tools = Tools(port, launch.settings, confinement)
         command = launch.prepare(session, confinement, tools.builtins, bool(port.output_schema))
         offer, _ = steps = trio.open_memory_channel[Request | None](math.inf)
-        async with open_relay(offer.send_nowait) as relay:
-            env = launch.environment(scratch, confinement, relay)
+
+        def receive(request: Request) -> None:
+            if request.target.partition("?")[0] == "/v1/messages" and request.body.get("stream"):
+                offer.send_nowait(request)
+            else:  # Not part of the conversation, such as a count of tokens.
+                request.answer(b"", status=404)
+
+        relay = Relay(receive)
+        async with trio.open_nursery() as serving:
+            env = launch.environment(scratch, confinement, await relay.start(serving), relay.token)
             async with (
                 open_peer(command, cwd=port.cwd, env=env) as peer,
                 trio.open_nursery() as nursery,
@@ -155,3 +166,4 @@ async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIte
                     yield harness
                 finally:
                     await harness._stop()
+            serving.cancel_scope.cancel()

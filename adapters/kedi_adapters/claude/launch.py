@@ -13,7 +13,6 @@ import pydantic
 from kedi_actors.errors import ProfileError
 from kedi_actors.port import RESULT_TOOL, Setup
 from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement, check_sandbox
-from kedi_adapters.claude.relay import Relay
 from kedi_adapters.claude.session import Session
 
 BINARY = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
@@ -127,7 +126,9 @@ class Launch:
         wrapper = confinement.wrapper() if SHELL in builtins else []
         return [*wrapper, str(BINARY), "--verbose", "--strict-mcp-config", *options]
 
-    def environment(self, scratch: Path, confinement: Confinement, relay: Relay) -> dict[str, str]:
+    def environment(
+        self, scratch: Path, confinement: Confinement, relay_port: int, token: str
+    ) -> dict[str, str]:
         most = self.settings.max_tokens
         return {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
@@ -136,6 +137,6 @@ class Launch:
             **dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR"), str(scratch)),
             "PATH": confinement.search_path(),
             "CLAUDE_CONFIG_DIR": str(confinement.config),
-            "ANTHROPIC_BASE_URL": relay.url,
-            "ANTHROPIC_API_KEY": relay.key,
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{relay_port}",
+            "ANTHROPIC_API_KEY": token,
         }

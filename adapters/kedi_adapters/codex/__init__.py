@@ -1,14 +1,13 @@
 """The adapter on Codex's app server.
 
 Each task has a process and a thread of its own, a `session`, and each adapter call is a `turn`.
-Codex has no request limit, so it's given no key and no address but that of a `relay` on the
-loopback interface. A request reaches the provider only once the port has admitted it.
 """
 
 from typing import Any
 
 from kedi_actors.adapter import Adapter
 from kedi_actors.bridge.host import Host
+from kedi_actors.models.prices import ModelName
 from kedi_actors.port import Driver, Setup
 
 
@@ -19,6 +18,10 @@ class CodexAdapter(Adapter):
     """
 
     name = extra = "codex"
+
+    def identify(self, model: object) -> ModelName | None:
+        name = super().identify(model)
+        return name and ModelName("openai", name.model)
 
     def load_state(self, stored: Any) -> Any:
         is_history = isinstance(stored, list) and all(isinstance(item, dict) for item in stored)

@@ -4,15 +4,17 @@ import itertools
 import json
 
 import attrs
-import trio
+import httpx2
 
 from kedi_actors.port import Input, Port
 from kedi_adapters import retries
-from kedi_adapters.codex.provider import Provider, ProviderError, Response
-from kedi_adapters.codex.relay import Request
+from kedi_adapters.codex.response import Response
 from kedi_adapters.codex.rpc import Json
 from kedi_adapters.codex.session import Session
+from kedi_adapters.provider import Provider, ProviderError
+from kedi_adapters.relay import Request
 
+_PASSED_ON = ("content-type", "openai-", "x-")
 _EMPTY_RESPONSE = b'data: {"type": "response.completed", "response": {"id": "resp_empty"}}\n\n'
 
 
@@ -43,35 +45,32 @@ class Exchange:
                     request.answer(_EMPTY_RESPONSE)
                 return
             try:
-                response = await self._send(request)
+                stream, response = await self._send(request)
                 break
             except ProviderError as error:
-                self._port.end_request(error=type(error).__name__)
-                pause = retries.pause(failures, error.retry_after) if error.may_pass else None
-                if pause is None:
-                    raise
-            await trio.sleep(pause)
+                await error.pause(failures)
+        retries.check_complete(response.finish_reason)
         if not is_compaction:  # Its summary is no message.
             self._follow(history, response.items)
-        request.answer(response.content, response.headers)
+        headers = [pair for pair in stream.headers.items() if pair[0].startswith(_PASSED_ON)]
+        request.answer(stream.content, headers)
 
-    async def _send(self, request: Request) -> Response:
+    async def _send(self, request: Request) -> tuple[httpx2.Response, Response]:
         port, history = self._port, request.body["input"]
         await port.admit_request()
         texts = {text for item in history if item.get("role") == "user" for text in _texts(item)}
         carried = [item.id for item in self.undelivered if item.text in texts]
         port.confirm_delivery(carried, self._session.transcript.sent())
         self.undelivered = [item for item in self.undelivered if item.id not in carried]
-        response = await self._provider.ask(request.body, request.headers)
-        usage = response.usage
-        details = usage.get("input_tokens_details") or {}
-        port.end_request(
-            usage.get("input_tokens", 0),
-            usage.get("output_tokens", 0),
-            cache_read_tokens=details.get("cached_tokens") or 0,
-            cache_write_tokens=details.get("cache_write_tokens") or 0,
-        )
-        return response
+        content, response = json.dumps(request.body).encode(), Response()
+        try:
+            stream = await self._provider.post("/responses", request.headers, content)
+            response.read(stream)
+        except ProviderError as error:
+            response.end_request(port, type(error).__name__)
+            raise
+        response.end_request(port)
+        return stream, response
 
     def _follow(self, history: list[Json], items: list[Json]) -> None:
         self._session.transcript.responded(items)

@@ -8,6 +8,7 @@ import trio
 
 from kedi_actors.bridge.peer import open_peer
 from kedi_actors.errors import ProfileError
+from kedi_adapters import credentials
 from kedi_adapters.codex.home import PACKAGE, Home, command
 from kedi_adapters.codex.rpc import ANSWER_SECONDS
 
@@ -21,6 +22,9 @@ def permissions(level: str | None, cwd: Path, home: Home) -> dict[str, Any]:
         for folder in (home.path, PACKAGE, Path(__file__).parent, Path(sys.base_prefix)):
             if folder.resolve().is_relative_to(cwd):
                 files[str(folder.resolve())] = "read"
+    for place in credentials.usual_places():
+        if place.exists() and not cwd.is_relative_to(place.resolve()):
+            files[str(place.resolve())] = "deny"
     return {"filesystem": files, "network": {"enabled": level == "danger-full-access"}}
 
 

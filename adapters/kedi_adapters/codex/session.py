@@ -14,9 +14,9 @@ from kedi_adapters.codex import hook
 from kedi_adapters.codex.config import Thread
 from kedi_adapters.codex.home import Home, command
 from kedi_adapters.codex.leftovers import Leftovers
-from kedi_adapters.codex.relay import Relay, Request
 from kedi_adapters.codex.rpc import CodexError, Json, Refused, Rpc
 from kedi_adapters.codex.transcript import Transcript
+from kedi_adapters.relay import Relay, Request
 
 
 class Listener(Protocol):

@@ -10,10 +10,10 @@ from kedi_actors.port import Port, ToolCall
 from kedi_adapters.codex import hook
 from kedi_adapters.codex.exchange import Exchange
 from kedi_adapters.codex.own_tools import OwnTools
-from kedi_adapters.codex.provider import Provider
-from kedi_adapters.codex.relay import Request
 from kedi_adapters.codex.rpc import CodexError, Json
 from kedi_adapters.codex.session import Session
+from kedi_adapters.provider import Provider
+from kedi_adapters.relay import Request
 
 PING_SECONDS = 10.0
 
@@ -63,7 +63,7 @@ class Turn:
             await self._session.ping()
 
     def on_request(self, request: Request) -> None:
-        self._spawn(self._approve if request.path == hook.PATH else self._ask_model, request)
+        self._spawn(self._approve if request.target == hook.PATH else self._ask_model, request)
 
     def on_message(self, message: Json) -> None:
         match message["method"], message.get("params", {}):

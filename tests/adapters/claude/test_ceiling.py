@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kedi_actors import ApprovalDecision, BudgetExceeded, ProfileError, SubagentUsageLimits
+from tests.adapters.harnesses.stage import names
 from tests.conformance.stage import TASK
 from tests.model_server import Call
 
@@ -20,10 +21,6 @@ def write(path, content="new"):
 def git(folder, *words):
     who = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
     subprocess.run(["git", *who, *words], cwd=folder, check=True, capture_output=True)
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 async def results(stage, calls, **options):

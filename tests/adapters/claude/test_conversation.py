@@ -170,11 +170,8 @@ async def test_a_bad_profile_fails_the_start(stage, options, cause):
         await stage.run("reviewer")
 
 
-async def test_a_missing_key_or_binary_fails_the_start(stage, monkeypatch, tmp_path):
+async def test_a_missing_binary_fails_the_start(stage, monkeypatch, tmp_path):
     stage.cast("reviewer")
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
-    with pytest.raises(ProfileError, match="set ANTHROPIC_API_KEY"):
-        await stage.run("reviewer")
     monkeypatch.setattr(launch, "BINARY", tmp_path / "claude")
     with pytest.raises(ProfileError, match="without its binary"):
         await stage.run("reviewer")

@@ -8,6 +8,7 @@ import trio.testing
 from kedi_actors import SubagentFailed, tool
 from kedi_adapters.claude import harness, launch
 from tests.adapters.claude.processes import working_in
+from tests.adapters.harnesses.stage import names
 from tests.conformance.stage import TASK, order
 from tests.model_server import Call, Hold
 
@@ -19,10 +20,6 @@ async def started(project):
     with trio.fail_after(30):
         while not await trio.Path(project / "started").exists():  # noqa: ASYNC110
             await trio.sleep(0.01)
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 async def test_cancel_leaves_no_command_process_or_file(stage, project, monkeypatch):

@@ -1,22 +1,8 @@
-from contextlib import asynccontextmanager
-
 import pytest
 
-from kedi_actors import KediRuntime
 from kedi_adapters import CodexAdapter
 from tests.adapters.codex.props import SCRIPTING
-from tests.conformance.stage import Stage
-
-
-class RootStage(Stage):
-    """Runs its profiles as roots, so that no owner's policy narrows theirs."""
-
-    @asynccontextmanager
-    async def scope(self, fail_closed=True, **options):
-        runtime = KediRuntime(self._profiles.values(), adapter=self.adapter, **options)
-        with self.events.listening():
-            async with runtime.subagents(fail_closed=fail_closed) as agents:
-                yield agents
+from tests.adapters.harnesses.stage import RootStage
 
 
 @pytest.fixture

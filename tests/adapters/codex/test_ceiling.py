@@ -24,11 +24,8 @@ from tests.adapters.codex.props import (
     patch,
     shell,
 )
+from tests.adapters.harnesses.stage import names
 from tests.model_server import Hold
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 @both_routes
@@ -114,9 +111,14 @@ async def test_a_continuation_is_still_read_only(stage, cwd):
     assert names(cwd) == ["notes"]
 
 
-async def test_neither_codex_nor_its_commands_have_the_key(stage, server, cwd):
-    key, last = server.env["OPENAI_API_KEY"], Hold()
-    stage.cast("coder", shell(SCRIPTING, "env"), last, cwd=cwd, sandbox="read-only")
+async def test_neither_codex_nor_its_commands_have_a_key(stage, server, cwd, monkeypatch):
+    key, last, home = server.env["OPENAI_API_KEY"], Hold(), cwd.parent
+    (home / ".ssh").mkdir()
+    for name in (".netrc", ".ssh/id"):
+        (home / name).write_text(key)
+    monkeypatch.setenv("HOME", str(home))
+    step = shell(SCRIPTING, f"env; cat {home}/.netrc {home}/.ssh/id")
+    stage.cast("coder", step, last, cwd=cwd, sandbox="read-only")
     async with stage.running("coder") as job:
         request = await last.reached()
         process = app_server()

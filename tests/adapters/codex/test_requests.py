@@ -2,14 +2,14 @@
 
 import json
 
-import httpx2
 import pytest
+import trio
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits
 from kedi_adapters.codex.rpc import Rpc
-from tests.adapters.codex.props import SCRIPTING, app_server, call
+from tests.adapters.codex.props import SCRIPTING, UNKNOWN, app_server, call
 from tests.conformance.stage import DELIVERED, TASK, Tools, order
-from tests.model_server import Call, Hold, Reply, Status, Text
+from tests.model_server import Call, Hold, Reply, Text
 
 EVIDENCE = "Include the migration notes."
 
@@ -57,28 +57,43 @@ async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(stage, monk
     assert first.headers["thread-id"] == second.headers["thread-id"]
 
 
+@pytest.mark.parametrize("model", [UNKNOWN])
+async def test_an_interrupt_just_after_a_start_or_a_steer_loses_nothing(stage, monkeypatch):
+    """Codex refuses an interrupt before `turn/started`, and forgets a steer that it hasn't used."""
+    real_call, starting, steered = Rpc.call, trio.Event(), trio.Event()
+
+    async def stall_a_steer(rpc, method, /, **params):
+        if method == "turn/start":
+            starting.set()
+        answer = await real_call(rpc, method, **params)
+        if method == "turn/steer" and any(EVIDENCE in part["text"] for part in params["input"]):
+            steered.set()
+            await trio.sleep_forever()
+        return answer
+
+    monkeypatch.setattr(Rpc, "call", stall_a_steer)
+    thinking = Hold(Call("read", path="a.py"))
+    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
+    story = [TASK, "Start again.", "text of a.py", EVIDENCE, "Be brief."]
+    async with stage.running("reviewer") as job:
+        await starting.wait()
+        await job.send("Start again.", interrupt=True)
+        await thinking.reached()
+        await job.send(EVIDENCE)
+        thinking.release()
+        await steered.wait()
+        await job.send("Be brief.", interrupt=True)
+        await job.wait()
+    assert [order(request, *story) for request in script.requests] == [story[:2], story]
+    assert stage.events.inputs(job) == [DELIVERED] * 4
+
+
 async def test_a_loop_that_never_reaches_the_host_is_stopped_exactly(stage):
     limits = SubagentUsageLimits(request_limit=3)
     script = stage.cast("reviewer", lambda request: Call("shred"), limits=limits)
     with pytest.raises(BudgetExceeded, match="request_limit=3"):
         await stage.run("reviewer")
     assert len(script.requests) == 3
-
-
-async def test_every_try_of_a_request_is_counted(stage):
-    script = stage.cast("reviewer", Status(429, retry_after=0), Status(503, retry_after=0), "Fine.")
-    assert (await stage.run("reviewer")).usage.requests == len(script.requests) == 3
-
-
-async def test_input_enters_the_retry_of_a_request(stage):
-    failing = Hold(Status(503, retry_after=0))
-    script = stage.cast("reviewer", failing, "Fine.")
-    async with stage.running("reviewer") as job:
-        await failing.reached()
-        await job.send(EVIDENCE)
-        failing.release()
-        assert (await job.wait()).usage.requests == 2
-    assert order(script.requests[1], TASK, EVIDENCE) == [TASK, EVIDENCE]
 
 
 async def test_compaction_is_a_request_and_no_message(stage):
@@ -111,16 +126,13 @@ async def test_any_schema_reaches_the_model_whole(stage):
     assert json.dumps(schema) in script.requests[0].system
 
 
-async def test_codex_is_connected_only_to_the_relay_which_serves_nobody_else(stage):
+async def test_codex_is_connected_only_to_the_relay(stage):
     thinking = Hold()
     stage.cast("reviewer", thinking)
     async with stage.running("reviewer") as job:
-        request = await thinking.reached()
+        await thinking.reached()
         [connection] = app_server().net_connections("inet")
         assert connection.raddr.ip == "127.0.0.1"
-        async with httpx2.AsyncClient() as stranger:
-            with pytest.raises(httpx2.TransportError):
-                url = f"http://127.0.0.1:{connection.raddr.port}/responses"
-                await stranger.post(url, json=request.body)
+        assert not stage.server.url.endswith(f":{connection.raddr.port}")
         thinking.release()
-        assert (await job.wait()).usage.requests == 1
+        await job.wait()

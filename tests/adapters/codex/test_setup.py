@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -83,9 +81,11 @@ async def test_a_conversation_goes_on_after_a_restart(server, tmp_path):
     assert script.requests[-1].system.count("You review.") == 1
 
 
-def test_it_works_alone_from_asyncio_and_with_codexs_default_model(server):
+def test_it_works_alone_from_asyncio_on_its_default_model_and_a_keyless_server(server, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
     server.script("", "Hello.")
     assert asyncio.run(CodexAdapter().invoke("Greet me.")) == "Hello."
+    assert "authorization" not in server.requests[0].headers
 
 
 @pytest.mark.parametrize(
@@ -101,13 +101,6 @@ async def test_what_codex_cannot_take_fails_the_start(stage, options, problem):
         await stage.run("coder")
 
 
-async def test_a_missing_key_fails_the_start(stage, monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY")
-    stage.cast("coder")
-    with pytest.raises(ProfileError, match="Set OPENAI_API_KEY"):
-        await stage.run("coder")
-
-
 async def test_a_host_tool_cannot_have_the_name_of_one_of_codexs(stage):
     @tool
     def wait() -> None: ...
@@ -115,12 +108,3 @@ async def test_a_host_tool_cannot_have_the_name_of_one_of_codexs(stage):
     stage.cast("coder", tools=[wait])
     with pytest.raises(SubagentFailed, match="own named 'wait'"):
         await stage.run("coder")
-
-
-def test_without_the_extra_the_error_gives_the_install_command():
-    program = (
-        "import sys, trio; sys.modules['codex_cli_bin'] = None\n"
-        "from kedi_adapters import CodexAdapter; trio.run(CodexAdapter().invoke, 'Hello.')"
-    )
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "pip install '.[codex]'" in ran.stderr

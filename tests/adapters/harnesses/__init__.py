@@ -1,0 +1,1 @@
+"""What the claude and codex adapters have in common."""

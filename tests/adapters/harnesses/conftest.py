@@ -1,0 +1,12 @@
+import pytest
+
+from kedi_adapters import ClaudeAdapter, CodexAdapter, retries
+from tests.adapters.harnesses.stage import RootStage
+
+
+@pytest.fixture(params=["claude", "codex"])
+def stage(request, server, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
+    adapters = {"claude": ClaudeAdapter("claude-sonnet-4-6"), "codex": CodexAdapter("gpt-4o")}
+    yield RootStage(server, adapters[request.param])
+    assert not server.refusals
