@@ -14,7 +14,8 @@ def size(text: str) -> int:
 
 def head(text: str, limit: int) -> str:
     """The longest prefix of clean text that fits in `limit` bytes."""
-    return text[:limit].encode()[:limit].decode(errors="ignore")
+    start = text[:limit]
+    return start if start.isascii() else start.encode()[:limit].decode(errors="ignore")
 
 
 def shorten(text: str, limit: int) -> str:

@@ -160,6 +160,8 @@ class Role:
     ) -> None:
         """Raise if a limit or ceiling that somebody asked for would not bind this backend."""
         can = self.backend.capabilities
+        if can.supports_token_limits and can.supports_tool_limits and can.supports_sandbox:
+            return
         bounds: list[SubagentUsageLimits | RunBudget] = [limits, *filter(None, budgets)]
         if not can.supports_token_limits and (
             limits.input_tokens_limit

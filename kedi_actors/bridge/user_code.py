@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from kedi_actors.bridge.host import Library, current_host
+from kedi_actors.bridge.host import Host, Library, current_host
 from kedi_actors.bridge.threads import run_in_thread
 
 
@@ -16,13 +16,16 @@ def is_async(fn: object) -> bool:
     )
 
 
-async def run_async(
+def run_async(
     fn: Callable[[], Awaitable[Any]], label: str, library: Library | None = None
-) -> Any:
+) -> Awaitable[Any]:
     """Inside an attempt, await `fn()` on `library`, which defaults to the host's."""
+    # Not `async def`, which would add a frame to every parked tool.
     host = current_host.get()
-    if (library or host.library) == "trio":
-        return await fn()
+    return fn() if (library or host.library) == "trio" else _bridged(host, fn, label)
+
+
+async def _bridged(host: Host, fn: Callable[[], Awaitable[Any]], label: str) -> Any:
     return await (await host.side("asyncio")).run(fn, label)
 
 

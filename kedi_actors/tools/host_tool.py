@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -74,13 +74,12 @@ class _Body:
     _is_async: bool
     _library: Library | None
 
-    async def __call__(self, call: Entry, arguments: dict[str, Any]) -> None:
+    def __call__(self, call: Entry, arguments: dict[str, Any]) -> Awaitable[None]:
         current_call.set(call)
         label = f"tool {self._name!r}"
         if self._is_async:
-            await run_async(lambda: self._await(call, arguments), label, self._library)
-        else:
-            await run_in_thread(lambda: self._call(call, arguments), label)
+            return run_async(partial(self._await, call, arguments), label, self._library)
+        return run_in_thread(partial(self._call, call, arguments), label)
 
     # These two run where the tool does, and journal its result before anything else can happen.
 

@@ -5,24 +5,24 @@ that is inside the SDK when a run is cancelled can be lost.
 """
 
 import functools
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
 
 import attrs
 import pydantic_ai
-from pydantic_ai import Agent, AgentRun, CallToolsNode, ModelRequestNode, UsageLimits
+from pydantic_ai import Agent, AgentRun, CallToolsNode, ModelRequestNode, Tool, UsageLimits
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.exceptions import RunCancelled, UserError
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.toolsets import ExternalToolset
 
 from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.job import cancel_with
 from kedi_actors.bridge.remote_port import RemotePort
 from kedi_actors.bridge.sides import Side
-from kedi_actors.port import Answer, CallerCancelled, Port, Setup
+from kedi_actors.port import Answer, CallerCancelled, Port, Setup, ToolSpec
 from kedi_adapters.pydantic import PydanticAdapter
 from kedi_adapters.pydantic.exchange import Exchange
 from kedi_adapters.pydantic.models import open_model, settings_for
@@ -36,7 +36,7 @@ _COUNTED_BY_THE_RUNTIME = UsageLimits(request_limit=None)
 @attrs.frozen
 class AgentDriver:
     _adapter: PydanticAdapter
-    _agent: Agent[None, str]
+    _agent_with: Callable[[tuple[ToolSpec, ...]], Agent[None, str]]
     _model: Model
     _host: Host
     _loop: Side
@@ -45,13 +45,21 @@ class AgentDriver:
     async def connect(cls, adapter: PydanticAdapter, setup: Setup, host: Host) -> "AgentDriver":
         loop = await host.side("asyncio")
         model = await open_model(setup, loop)
-        agent: Agent[None, str] = Agent(
-            name=setup.profile,
-            instructions=setup.instructions or None,
-            model_settings=settings_for(model, setup),
-            capabilities=[ProcessHistory(each) for each in adapter.history_processors],
-        )
-        return cls(adapter, agent, model, host, loop)
+        settings = settings_for(model, setup)
+        processors = [ProcessHistory(each) for each in adapter.history_processors]
+
+        # A toolset given to each run instead would cost every request four more task groups.
+        @functools.lru_cache(maxsize=16)
+        def agent_with(tools: tuple[ToolSpec, ...]) -> Agent[None, str]:
+            return Agent(
+                name=setup.profile,
+                instructions=setup.instructions or None,
+                model_settings=settings,
+                tools=[_declared(tool) for tool in tools],
+                capabilities=processors,
+            )
+
+        return cls(adapter, agent_with, model, host, loop)
 
     async def __call__(self, port: Port) -> Answer:
         exchange = Exchange(port, self._adapter.usage)
@@ -65,10 +73,9 @@ class AgentDriver:
 
     async def _drive(self, exchange: Exchange, request: ModelRequest) -> Answer:
         model = _Metered(self._model, exchange)
-        async with self._agent.iter(
+        async with self._agent_with(tuple(exchange.port.tools)).iter(
             message_history=[*exchange.history, request],
             model=model,
-            toolsets=[ExternalToolset(exchange.tools())],
             usage_limits=_COUNTED_BY_THE_RUNTIME,
             cancellation_token=self._adapter.cancellation_token,
         ) as run:
@@ -84,6 +91,16 @@ class AgentDriver:
                 for part in await exchange.take_input():
                     run.enqueue(part)
                 node = ModelRequestNode(ModelRequest(step))
+
+
+def _declared(spec: ToolSpec) -> Tool[None]:
+    tool = Tool[None].from_schema(_never_called, spec.name, spec.description, spec.parameters)
+    tool.strict = False
+    return tool
+
+
+async def _never_called(**arguments: object) -> NoReturn:
+    raise AssertionError("The runtime runs the tools, and never the agent.")
 
 
 class _Metered(WrapperModel):

@@ -46,17 +46,6 @@ class Exchange:
         self._inputs: list[Input] = []
         self._results: list[ToolResult] = []
 
-    def tools(self) -> list[ToolDefinition]:
-        return [
-            ToolDefinition(
-                name=tool.name,
-                description=tool.description,
-                parameters_json_schema=tool.parameters,
-                strict=False,
-            )
-            for tool in self.port.tools
-        ]
-
     def asking_for_result(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
         """Add the result tool. The runtime validates, so that any JSON Schema will do."""
         schema = self.port.output_schema
