@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -166,3 +167,18 @@ def test_nothing_is_traced_or_loaded_until_the_application_sets_an_sdk_up():
         print(traced())
     """)
     assert (done.stdout, done.stderr) == ("False False\nFalse\nTrue\n", "")
+
+
+def test_a_run_nests_under_an_asyncio_applications_span(sdk):
+    async def main():
+        with sdk.tracer.start_as_current_span("app"):
+            await worker("Done.")[0].run("worker", "Go.")
+
+    asyncio.run(main())
+    assert sdk.path(sdk.span("chat")) == "app > invoke_agent worker > attempt > chat"
+
+
+async def test_a_provider_need_not_be_hashable(sdk, monkeypatch):
+    monkeypatch.setattr(TracerProvider, "__hash__", None)  # As with Logfire's, a dataclass.
+    await worker("Done.")[0].run("worker", "Go.")
+    assert sdk.span("invoke_agent worker").attributes["kedi.status"] == "completed"

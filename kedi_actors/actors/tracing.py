@@ -9,7 +9,6 @@ copy that context, so whatever they trace nests without any help from here.
 """
 
 import collections
-import functools
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -35,6 +34,7 @@ _TOKENS = [
 
 class _Instruments:
     def __init__(self, tracers: trace.TracerProvider, meters: metrics.MeterProvider) -> None:
+        self.tracers, self.meters = tracers, meters
         self.tracer, meter = tracers.get_tracer("kedi_actors"), meters.get_meter("kedi_actors")
         self.interrupt_latency = meter.create_histogram(
             "kedi.interrupt.duration",
@@ -50,7 +50,16 @@ class _Instruments:
         )
 
 
-_instruments = functools.lru_cache(maxsize=1)(_Instruments)
+_latest: _Instruments | None = None
+
+
+def _instruments() -> _Instruments:
+    # By identity, as a provider may not be hashable. Logfire's isn't.
+    global _latest
+    tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
+    if not (_latest and _latest.tracers is tracers and _latest.meters is meters):
+        _latest = _Instruments(tracers, meters)
+    return _latest
 
 
 class RunTrace:
@@ -58,7 +67,7 @@ class RunTrace:
 
     def __init__(self, task: "Task") -> None:
         self._task = task
-        self._otel = _instruments(trace.get_tracer_provider(), metrics.get_meter_provider())
+        self._otel = _instruments()
         self._labels = {
             "gen_ai.agent.name": task.role.profile.name,
             "kedi.adapter": task.role.backend.name,
