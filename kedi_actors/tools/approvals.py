@@ -1,6 +1,7 @@
 """Putting a call before every approval policy above it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -23,12 +24,52 @@ class Proposal:
     arguments: dict[str, Any]
     risk: Risk
 
-    def as_json(self) -> dict[str, Any]:
-        return dict(pydantic_core.to_jsonable_python(self.arguments, fallback=str))
-
 
 Review: TypeAlias = Callable[[Mapping[str, Any] | str], Awaitable[Proposal]]
 """Validates and classifies arguments, or raises `BadArguments`."""
+
+
+@attrs.frozen
+class _Draft:
+    """A proposal, with the JSON that it was made from.
+
+    What a handler is shown can't always be read back: a secret is masked, and a default may be any
+    object. So whatever an edit leaves as shown keeps the value that it had.
+    """
+
+    written: Mapping[str, Any]
+    proposal: Proposal
+
+    def shown(self) -> dict[str, Any]:
+        arguments = {
+            # Reading an iterator would use it up.
+            name: self.written.get(name, str(value)) if isinstance(value, Iterator) else value
+            for name, value in self.proposal.arguments.items()
+        }
+        return dict(pydantic_core.to_jsonable_python(arguments, fallback=str))
+
+    async def edited(self, edit: dict[str, Any], review: Review) -> "_Draft":
+        """Itself, if the edit changes nothing."""
+        shown, before = self.shown(), self.proposal.arguments
+        kept = {
+            name: before[name] for name in edit.keys() & shown if _same(edit[name], shown[name])
+        }
+        given = {name: edit[name] for name in edit if name in self.written or name not in kept}
+        written = _unmasked(given, shown, self.written)
+        reviewed = await review(written)
+        draft = _Draft(written, Proposal(reviewed.arguments | kept, reviewed.risk))
+        return self if draft.proposal.arguments == before and _same(draft.shown(), shown) else draft
+
+
+def _same(one: object, other: object) -> bool:
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)  # 1 isn't True.
+
+
+def _unmasked(edit: Any, shown: Any, written: Any) -> Any:
+    if all(isinstance(each, Mapping) for each in (edit, shown, written)):
+        known = edit.keys() & shown.keys() & written.keys()
+        return edit | {key: _unmasked(edit[key], shown[key], written[key]) for key in known}
+    return written if _same(edit, shown) else edit
 
 
 class _Denied(Exception):
@@ -50,35 +91,40 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
     ceiling = call.attempt.task.ceiling
     handlers = ceiling.handlers()
     pending, edits = list(handlers), 0
-    while not (objection := ceiling.objection(proposal.risk)):
+    draft = _Draft(_parsed(call.request.arguments) if handlers else {}, proposal)
+    while not (objection := ceiling.objection(draft.proposal.risk)):
         if not pending:
-            return proposal
+            return draft.proposal
         profile, handler = pending.pop(0)
-        answer = await _answer(call, profile, handler, review, proposal)
-        if answer is not proposal and answer.as_json() != proposal.as_json():
+        answer = await _answer(call, profile, handler, review, draft)
+        if answer is not draft:
             if (edits := edits + 1) > MAX_EDITS:
                 raise _Denied("the approval handlers keep editing each other's arguments.")
             # Whoever has allowed it so far allowed something else.
             pending = [other for other in handlers if other[1] is not handler]
-            proposal = answer
+            draft = answer
     raise _Denied(objection)
 
 
+def _parsed(written: Mapping[str, Any] | str) -> Mapping[str, Any]:
+    return dict(json.loads(written.strip() or "{}")) if isinstance(written, str) else written
+
+
 async def _answer(
-    call: Call, profile: str, handler: Handler, review: Review, proposal: Proposal
-) -> Proposal:
+    call: Call, profile: str, handler: Handler, review: Review, draft: _Draft
+) -> _Draft:
     task, who = call.attempt.task, f"the approval handler of {profile!r}"
     request = ApprovalRequest(
-        call.request.name, proposal.as_json(), proposal.risk, task.run_id, task.ceiling.path
+        call.request.name, draft.shown(), draft.proposal.risk, task.run_id, task.ceiling.path
     )
     call.attempt.fence.check()
     call.waiting_on = "approval of"
     try:
         match decision := await ask(handler, request, who):
             case ApprovalDecision(kind="allow"):
-                return proposal
+                return draft
             case ApprovalDecision(kind="edit", arguments=Mapping() as arguments):
-                return await review(pydantic_core.to_jsonable_python(dict(arguments)))
+                return await draft.edited(pydantic_core.to_jsonable_python(dict(arguments)), review)
             case ApprovalDecision(kind="deny", reason=reason):
                 problem = f"refused it: {reason}" if reason else "refused it."
             case _:

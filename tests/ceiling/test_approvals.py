@@ -1,8 +1,10 @@
 import asyncio
 import threading
+from collections.abc import Iterable
 
 import pytest
 import trio
+from pydantic import SecretStr
 
 from kedi_actors import ApprovalDecision, Profile, tool
 from kedi_actors.testing import ScriptedModel, call
@@ -223,3 +225,49 @@ def test_an_async_handler_runs_on_an_asyncio_hosts_loop():
         return await Tree(lambda request: handler(request, "bound")).run()
 
     assert asyncio.run(main()) == "Written."
+
+
+async def result_of(fn, handler, **arguments):
+    model = ScriptedModel(call(fn.__name__, **arguments), lambda request: request.results[0].text)
+    profile = Profile("a", tools=[fn], approval=handler, model=model)
+    return (await scripted(profile).run("a", "Go.")).output
+
+
+@pytest.mark.parametrize(
+    ("change", "got"),
+    [
+        ({"user": "guest"}, "guest abc"),
+        ({"keys": {"main": "xyz"}}, "root xyz"),
+        ({"keys": {"main": "**********", "spare": "xyz"}}, "root abc xyz"),
+    ],
+)
+async def test_an_edit_keeps_a_masked_value_or_replaces_it(change, got):
+    def log_in(user: str, keys: dict[str, SecretStr]):
+        return " ".join([user, *(key.get_secret_value() for key in keys.values())])
+
+    def handler(request):
+        return edit(request.arguments | change)
+
+    assert await result_of(log_in, handler, user="root", keys={"main": "abc"}) == got
+
+
+async def test_an_edit_counts_even_if_python_finds_it_equal_and_spares_a_default_object():
+    marker = object()
+
+    def show(value, default=marker):
+        return f"{value} {default is marker}"
+
+    def handler(request):
+        return edit(request.arguments | {"value": True})
+
+    assert await result_of(show, handler, value=1) == "True True"
+
+
+async def test_showing_an_iterable_to_a_handler_does_not_use_it_up():
+    def total(numbers: Iterable[int]):
+        return sum(numbers)
+
+    def handler(request):
+        return allow() if request.arguments == {"numbers": [1, 2]} else deny()
+
+    assert await result_of(total, handler, numbers=[1, 2]) == "3"
