@@ -134,9 +134,17 @@ class Archive:
         else:
             for task in batch.tasks:
                 if problem := refused.get(task.run_id):
-                    logger.error("%s", self._refused.setdefault(task, str(problem)))
+                    logger.error("%s", problem)
+                    self._refused.setdefault(_waited_for(task), str(problem))
         batch.tasks = {}
         batch.written.set()
+
+
+def _waited_for(task: Task) -> Task:
+    """The task itself, or if a model started it, the nearest above that code has a handle on."""
+    while (above := task.owner.attempt) and above.owner is task.owner:
+        task = above.task
+    return task
 
 
 async def _in_thread(fn: Callable[[], T]) -> T:

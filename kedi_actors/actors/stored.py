@@ -9,7 +9,6 @@ from kedi_actors.actors.conversation import Conversation, Turn
 from kedi_actors.actors.owner import Owner
 from kedi_actors.actors.role import Role
 from kedi_actors.actors.task import SubagentResult, Task
-from kedi_actors.schemas import Mismatch
 from kedi_actors.store.file import Change
 from kedi_actors.store.records import (
     ConversationRecord,
@@ -19,6 +18,7 @@ from kedi_actors.store.records import (
     RunRecord,
     TurnRecord,
     UsageRecord,
+    copy_of,
 )
 from kedi_actors.usage import Usage
 
@@ -75,10 +75,11 @@ def _outcome(role: Role, run: RunRecord) -> SubagentResult | errors.KediError:
             return kind(run.error.message, run.run_id)
         return kind(run.error.message)
     assert run.result
-    summary, result = run.result.task_summary, run.result.final_result
+    summary, result = run.result.task_summary, copy_of(run.result).final_result
     output = result if run.result.structured else summary
     if run.result.structured and role.output:
-        with suppress(Mismatch):  # It was started with another type, and stays JSON.
+        # It stays JSON if it was started with another type, or a validator has changed its mind.
+        with suppress(Exception):
             output = role.output.load(result)
     usage = Usage(*attrs.astuple(run.usage))
     return SubagentResult(run.run_id, role.profile.name, summary, result, output, usage)

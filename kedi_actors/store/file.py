@@ -9,11 +9,14 @@ import attrs
 import filelock
 
 from kedi_actors.errors import StateError, describe
+from kedi_actors.log import logger
 from kedi_actors.store import records
 from kedi_actors.store.records import ConversationRecord, ErrorRecord, ResumeRecord, RunRecord
 
 MAX_RUNS = 10_000
 MAX_BYTES = 32 * 1024 * 1024
+MAX_RESUMABLE_BYTES = MAX_BYTES // 4
+"""A larger conversation is stored without its history, which would push all the others out."""
 
 
 @attrs.frozen
@@ -82,7 +85,7 @@ class StateFile:
         for change in changes:
             key, run_id = change.conversation.id, change.conversation.runs[0].run_id
             try:
-                entry = _entry(_merged(entries.get(key), change))
+                entry = _slimmed(_entry(_merged(entries.get(key), change)))
             except Exception as error:
                 refused[run_id] = StateError(
                     f"{run_id} can't be stored in {self._path}, because its adapter's state isn't "
@@ -131,6 +134,14 @@ def _entry(conversation: ConversationRecord) -> _Entry:
     return _Entry(conversation, records.encode(conversation))
 
 
+def _slimmed(entry: _Entry) -> _Entry:
+    conversation = entry.conversation
+    if len(entry.line) <= MAX_RESUMABLE_BYTES or conversation.resume is None:
+        return entry
+    logger.warning("The history of %s is too long to store. A recap is kept.", conversation.id)
+    return _entry(attrs.evolve(conversation, resume=None))
+
+
 def _lost(run: RunRecord) -> RunRecord:
     message = f"{run.run_id} was still running when its process ended. Start the task again."
     return attrs.evolve(run, status="failed", error=ErrorRecord("RunLost", message))
@@ -139,6 +150,7 @@ def _lost(run: RunRecord) -> RunRecord:
 def _merged(entry: _Entry | None, change: Change) -> ConversationRecord:
     new = change.conversation
     (run,), old = new.runs, entry.conversation if entry else new
+    run = attrs.evolve(run, result=run.result and records.copy_of(run.result))
     runs = tuple(({each.run_id: each for each in old.runs} | {run.run_id: run}).values())
     if run.status == "completed":
         return attrs.evolve(new, runs=runs, resume=change.resume())

@@ -1,11 +1,13 @@
 """Version 1 of the state file. A change to these classes is a new version with a migration."""
 
 import json
+import math
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_origin
 
 import attrs
 import cattrs
+from cattrs.cols import list_structure_factory
 
 from kedi_actors import errors
 
@@ -95,9 +97,25 @@ def _exactly(value: object, kind: type) -> object:
     return value
 
 
+def _amount(value: object, kind: type) -> object:
+    return value if type(value) is int else _exactly(value, kind)
+
+
+def _is_array(kind: Any) -> bool:
+    return get_origin(kind) is tuple
+
+
+def _array(kind: Any) -> Any:
+    """cattrs would take anything that it can iterate, and so read `{}` as no records."""
+    structure = list_structure_factory(kind, _converter)
+    return lambda value, _: tuple(structure(_exactly(value, list), kind))
+
+
 _converter = cattrs.Converter(forbid_extra_keys=True)
 for _kind in (str, int, bool):
     _converter.register_structure_hook(_kind, _exactly)
+_converter.register_structure_hook(float, _amount)
+_converter.register_structure_hook_factory(_is_array, _array)
 # What is typed `Any` is JSON already, and if it isn't, `json.dumps` must get to say so.
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
 
@@ -105,6 +123,11 @@ _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value
 def encode(conversation: ConversationRecord) -> bytes:
     """One line of the file. Raises if its result or resume state isn't JSON."""
     return json.dumps(_converter.unstructure(conversation), allow_nan=False).encode()
+
+
+def copy_of(result: ResultRecord) -> ResultRecord:
+    """Callers may change the JSON that they hold, so a stored record shares none of it."""
+    return attrs.evolve(result, final_result=json.loads(json.dumps(result.final_result)))
 
 
 def document(lines: Iterable[bytes]) -> bytes:
@@ -116,7 +139,7 @@ def decode(content: bytes, name: str) -> tuple[ConversationRecord, ...]:
     """The conversations in a whole file, least recently changed first. Raises `StateError`."""
     remedy = "It was left as it is. Restore it, or move it away to start afresh."
     try:
-        data = json.loads(content, parse_constant=_refuse_constant)
+        data = json.loads(content, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise errors.StateError(f"{name} is not valid JSON: {error}. {remedy}") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
@@ -140,8 +163,10 @@ def decode(content: bytes, name: str) -> tuple[ConversationRecord, ...]:
     return conversations
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number that JSON has")
+def _finite(written: str) -> float:
+    if not math.isfinite(number := float(written)):
+        raise ValueError(f"{written[:32]} is not a finite number")
+    return number
 
 
 def _explain(error: BaseException, kind: type | None) -> str:

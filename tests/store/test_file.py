@@ -8,7 +8,7 @@ import trio
 
 from kedi_actors import StateError
 from kedi_actors.store import file
-from kedi_actors.testing import ScriptedAdapter
+from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 from tests.programs import run_program
 from tests.store.props import App, stored_runs
 
@@ -71,6 +71,9 @@ async def test_the_conversations_idle_longest_expire(path, monkeypatch, limit, v
         ('"revision": 0, ', "", "required field is missing"),
         ('"revision": 0', '"revision": 0, "colour": 1', "colour"),
         ('"final_result": null', '"final_result": NaN', "not valid JSON"),
+        ('"final_result": null', '"final_result": 1e999', "not valid JSON"),
+        ('"cost_usd": 0.0', '"cost_usd": "0"', "expected float, not str"),
+        ("\n]}", '], "conversations": {}}', "expected list, not dict"),
         ("\n]}", "", "not valid JSON"),
         pytest.param("\n]}", "," + "[" * 100_000, "not valid JSON", id="deep"),
     ],
@@ -172,3 +175,31 @@ def test_a_writer_killed_at_a_hundred_random_moments_loses_no_returned_result(pa
         print(len(returned) >= 100)
     """)
     assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+async def test_state_that_is_not_json_is_raised_above_a_child_that_only_a_model_waits_for(path):
+    class Opaque(ScriptedAdapter):
+        def dump_state(self, state):
+            return object()
+
+    lead = ScriptedModel(call("delegate_task", subagent="echo", task="One."), "Done.")
+    with pytest.raises(StateError, match="state isn't JSON"):
+        await App(path, lead=lead, adapter=Opaque()).runtime.run("lead", "Go.")
+
+
+async def test_one_huge_history_gives_way_to_a_recap_and_pushes_no_other_run_out(
+    path, monkeypatch, caplog
+):
+    class Bloated(ScriptedAdapter):
+        def dump_state(self, state):
+            return "x" * 20_000
+
+    monkeypatch.setattr(file, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(file, "MAX_RESUMABLE_BYTES", 2_500, raising=False)
+    await App(path).complete("Small.")
+    await App(path, adapter=Bloated()).complete("Large.")
+    async with App(path).scope() as agents:
+        small, large = agents.tasks()
+        assert (await small.wait()).output == "Small."
+        assert "earlier turns" in (await (await large.follow_up("More.")).wait()).output
+    assert "too long to store" in caplog.text

@@ -2,20 +2,24 @@ import asyncio
 import json
 import shutil
 from pathlib import Path
+from typing import Annotated
 
+import pydantic
 import pytest
 import trio
 
 from kedi_actors import (
     BudgetExceeded,
+    Profile,
     RunLost,
     StateError,
     SubagentCancelled,
     SubagentError,
     SubagentFailed,
 )
-from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
+from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call, result
 from kedi_adapters import DirectAdapter, PydanticAdapter
+from tests.actors.props import scripted
 from tests.store.props import App, stored_runs
 
 
@@ -169,3 +173,28 @@ async def test_a_version_1_file_opens_whole(tmp_path):
         heard = (await (await second.follow_up("Drei.")).wait()).output
         assert heard == "Eins, żółw 🐢. / Zwei. / Drei."
     assert len(stored_runs(Path(path))) == sum(len(each["runs"]) for each in before) + 1
+
+
+async def test_changing_a_result_changes_nothing_that_is_stored(path):
+    model = ScriptedModel(result([1]), lambda request: "More.")
+    runtime = scripted(Profile("a", model=model), subagent_state_path=path)
+    async with runtime.subagents(owner="k") as agents:
+        job = await agents.start("a", "Go.", final_schema={"type": "array"})
+        (await job.wait()).final_result.append("fresh")
+        await (await job.follow_up("Again.")).wait()
+    async with runtime.subagents(owner="k") as agents:
+        first, second = agents.tasks()
+        (await first.wait()).output.append("restored")
+        await (await second.follow_up("Again.")).wait()
+    assert stored_runs(path)[0]["result"]["final_result"] == [1]
+
+
+async def test_a_result_whose_validator_now_raises_comes_back_as_json(path):
+    customers = {"c-1": "c-1"}
+    known = Annotated[str, pydantic.AfterValidator(lambda key: customers[key])]
+    profile = Profile("a", model=ScriptedModel(result("c-1")), output_type=known)
+    runtime = scripted(profile, subagent_state_path=path)
+    await runtime.run("a", "Go.", owner="k")
+    customers.clear()
+    async with runtime.subagents(owner="k") as agents:
+        assert (await agents.tasks()[0].wait()).output == "c-1"
