@@ -21,6 +21,8 @@ _CHECKS_PER_SESSION = 500
 _MEMORY = 256 * MIB
 # Monty has no call that only checks. Code that raises at once is checked, and then forgotten.
 _STOP = "1 // 0\n"
+_LINTS = ("redundant-condition", "unused-type-ignore-comment")
+"""Monty reports these as errors, though the code is correct."""
 
 
 @attrs.define(eq=False)
@@ -84,7 +86,12 @@ def _feed(worker: Worker, code: str) -> list[tuple[int, str]]:
         worker.session.feed_run(_STOP + code)
     except MontyTypingError as error:
         report = json.loads(error.display())
-        return [(each["location"]["row"] - 1, each["message"]) for each in report]
+        return [
+            (each["location"]["row"] - 1, each["message"])
+            for each in report
+            # A coroutine that is "always truthy" is a forgotten await.
+            if each["code"] not in _LINTS or "Coroutine" in each["message"]
+        ]
     except MontyError as error:
         # What Monty's parser refuses here, it refuses again before the real run starts.
         if not isinstance(error.exception(), ZeroDivisionError | SyntaxError | NotImplementedError):

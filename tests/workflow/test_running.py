@@ -252,3 +252,15 @@ def test_monty_is_loaded_only_for_a_dynamic_profile():
     """)
 
     assert ended.stdout.split() == ["False", "True"]
+
+
+async def test_a_needless_test_of_a_result_is_no_type_error():
+    code = "[r['task_summary'] for r in await asyncio.gather(a(task='One.')) if r]"
+    (reply,) = await results_of(agent("a", obey), steps=[workflow(code)])
+    assert json.loads(reply.text) == {"result": ["One."]}
+
+
+async def test_code_that_ends_inside_a_block_is_told_why_it_has_no_result():
+    code = "try:\n    await a(task='One.')\nexcept RuntimeError:\n    'failed'"
+    (reply,) = await results_of(agent("a", obey), steps=[workflow(code)])
+    assert "outside any block" in json.loads(reply.text)["note"]

@@ -24,6 +24,7 @@ from kedi_sandbox import CodeError, Limits, Pool, open_pool
 NAME = "run_workflow"
 LIMITS = Limits()
 _SALVAGE = "Calls that succeeded are kept, and cost nothing if a workflow makes them again."
+_NO_VALUE = "To get a result, end the code with an expression that is outside any block."
 
 
 class WorkflowFailed(SubagentError):
@@ -76,6 +77,8 @@ class WorkflowTool:
         finally:
             await children.join()
         extras = {"printed": outcome.printed, "reused_calls": children.reused}
+        if outcome.value is None and not outcome.printed:
+            extras["note"] = f"{_NO_VALUE} {_SALVAGE}"
         return pages.workflow_view(outcome.value, {k: v for k, v in extras.items() if v})
 
 
