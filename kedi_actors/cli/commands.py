@@ -112,7 +112,8 @@ def runs(
     from kedi_actors.cli import history
 
     with _reported():
-        raise typer.Exit(history.show(file.expanduser(), run_id, json))
+        path = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's raises for an unknown user)
+        raise typer.Exit(history.show(path, run_id, json))
 
 
 @app.command()

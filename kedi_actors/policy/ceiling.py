@@ -38,7 +38,13 @@ class Ceiling:
     def _cwd(self, profile: Profile, resolve: Resolve) -> Path | None:
         if profile.cwd is None:
             return self.cwd
-        wanted = Path(profile.cwd).expanduser()
+        try:
+            wanted = Path(profile.cwd).expanduser()
+        except RuntimeError:
+            raise ProfileError(
+                f"The cwd of {profile.name!r} is {str(profile.cwd)!r}, but no such home folder is "
+                "known. Write ~/ for your own, or give the whole path."
+            ) from None
         boundary = self.cwd or resolve(Path())
         cwd = resolve(boundary / wanted)
         # Where no ancestor names a folder, an absolute path or a root's own sets the boundary.

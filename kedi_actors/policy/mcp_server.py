@@ -16,7 +16,7 @@ SHORTEST_SECRET = 4
 
 _ENV = re.compile(r"[^=\0]+"), re.compile(r"[^\0]*"), "text without NUL"
 _HEADERS = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~]*"), "one line of ASCII"
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=[?&])[^\s'=&]+=[^\s'&]*")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=[?&])[^\s'=&?]+=[^\s'&]*")
 
 
 @attrs.frozen(init=False, repr=False)

@@ -120,3 +120,8 @@ async def test_a_run_that_a_tool_starts_on_another_runtime_is_under_the_same_cei
 def test_a_bad_value_is_refused(options, complaint):
     with pytest.raises(ProfileError, match=complaint):
         Profile("worker", **options)
+
+
+def test_a_cwd_in_the_home_of_an_unknown_user_is_named():
+    with pytest.raises(ProfileError, match="'~no-such-user/work', but no such home"):
+        scripted(Profile("a", cwd="~no-such-user/work"))

@@ -98,3 +98,8 @@ def test_a_missing_file_or_run_is_named_and_nothing_is_created(command, state):
     command("run", EXAMPLE, "--model", "offline", "--state", state)
     done = command("runs", state, "run_0")
     assert done.exit_code == 2 and "holds no run 'run_0'" in done.stderr
+
+
+def test_a_file_in_the_home_of_an_unknown_user_is_named(command):
+    done = command("runs", "~no-such-user/state.json")
+    assert done.exit_code == 2 and "~no-such-user/state.json can't be read" in done.stderr

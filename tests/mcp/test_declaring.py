@@ -3,6 +3,7 @@ import re
 import pytest
 
 from kedi_actors import CapabilityError, McpServer, Profile, ProfileError
+from kedi_actors.policy.mcp_server import redacted
 from tests.api.cast import adapter_without, scripted
 from tests.api.test_imports import loaded_by
 
@@ -61,3 +62,8 @@ from kedi_actors.testing import ScriptedAdapter
 KediRuntime([Profile("a", mcp=[McpServer(command="x")])], adapter=ScriptedAdapter())
 """
     assert "mcp" not in loaded_by(code)
+
+
+def test_hiding_secrets_gets_through_a_long_run_of_question_marks():
+    garbled = "?" * 1_000_000  # An hour's work for a pattern that starts again at each one.
+    assert redacted(McpServer(url=URL), f"{garbled} ?key=hunter2") == f"{garbled} ?***"

@@ -133,3 +133,12 @@ def test_a_wrong_folder_or_adapter_is_refused_when_the_runtime_is_built(skills):
         scripted(Profile("a", skills=[skills / "pdf"]))
     with pytest.raises(CapabilityError, match="read skills"):
         scripted(Profile("a", skills=[skills], adapter=adapter_without("supports_tools")))
+
+
+async def test_a_folder_that_has_gone_is_reported_without_its_path(skills):
+    profile = agent("a", call("list_skills"), "Done.", skills=[skills])
+    runtime = scripted(profile)
+    skills.rename(skills.with_name("moved"))
+    await runtime.run("a", "Go.")
+    [result] = profile.model.requests[1].results
+    assert "folder of skills can't be read" in result.text and str(skills) not in result.text

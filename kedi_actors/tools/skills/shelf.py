@@ -55,7 +55,11 @@ class Shelf:
         """Each name, with the first folder that has it."""
         skills: dict[str, Path] = {}
         for folder in self._folders:
-            for entry in sorted(folder.iterdir()):
+            try:
+                entries = sorted(folder.iterdir())
+            except OSError as error:
+                raise SkillError(f"A folder of skills can't be read: {error.strerror}.") from None
+            for entry in entries:
                 if not entry.name.startswith(".") and os.path.lexists(entry / MAIN):
                     skills.setdefault(entry.name, folder)
         return skills
