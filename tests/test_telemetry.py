@@ -182,3 +182,12 @@ async def test_a_provider_need_not_be_hashable(sdk, monkeypatch):
     monkeypatch.setattr(TracerProvider, "__hash__", None)  # As with Logfire's, a dataclass.
     await worker("Done.")[0].run("worker", "Go.")
     assert sdk.span("invoke_agent worker").attributes["kedi.status"] == "completed"
+
+
+async def test_a_broken_provider_is_logged_and_fails_no_run(monkeypatch, caplog):
+    monkeypatch.setattr(trace, "get_tracer_provider", object)
+
+    done = await KediRuntime([Profile("a")], model=ScriptedModel("Done.")).run("a", "Go.")
+
+    assert done.output == "Done."
+    assert "runs without telemetry" in caplog.text

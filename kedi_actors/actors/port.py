@@ -162,16 +162,21 @@ class AttemptPort:
     ) -> None:
         task = self._attempt.task
         tokens = input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
+        self._close_request(tokens, error)
+        try:
+            if input_tokens or output_tokens:
+                task.account.record_tokens(input_tokens, output_tokens, task.role.cost(*tokens))
+            elif task.role.model_name and not error:
+                task.account.record_unreported()
+        except BudgetExceeded as exceeded:
+            task.fail(exceeded)
+
+    def _close_request(self, tokens: tuple[int, int, int, int], error: str) -> None:
         if self.in_flight:
             self.in_flight -= 1
             self._give_slot_back()
-            if task.trace:
-                task.trace.request_ended(tokens, error)
-        if input_tokens or output_tokens:
-            try:
-                task.account.record_tokens(input_tokens, output_tokens, task.role.cost(*tokens))
-            except BudgetExceeded as exceeded:
-                task.fail(exceeded)
+            if trace := self._attempt.task.trace:
+                trace.request_ended(tokens, error)
 
     def say(self, message: str) -> None:
         task = self._attempt.task
@@ -193,7 +198,7 @@ class AttemptPort:
 
     def release_slots(self) -> None:
         while self.in_flight:
-            self.end_request()
+            self._close_request((0, 0, 0, 0), "")
         while self._held:
             self._give_slot_back()
 

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -18,7 +18,7 @@ from kedi_actors.models import prices
 from kedi_actors.models.prices import ModelName
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.ceiling import Ceiling
-from kedi_actors.policy.limits import Implied, RunBudget, SubagentUsageLimits
+from kedi_actors.policy.limits import Implied, RunBudget, SubagentUsageLimits, caps_tokens
 from kedi_actors.policy.profile import Profile
 from kedi_actors.port import RESULT_TOOL, Capabilities, Driver, Setup, ToolSpec
 from kedi_actors.schemas import Output
@@ -156,18 +156,14 @@ class Role:
             )
 
     def check_enforceable(
-        self, limits: SubagentUsageLimits, budgets: Iterable[RunBudget | None], sandbox: str | None
+        self, limits: SubagentUsageLimits, budgets: Sequence[RunBudget], sandbox: str | None
     ) -> None:
         """Raise if a limit or ceiling that somebody asked for would not bind this backend."""
         can = self.backend.capabilities
         if can.supports_token_limits and can.supports_tool_limits and can.supports_sandbox:
             return
-        bounds: list[SubagentUsageLimits | RunBudget] = [limits, *filter(None, budgets)]
-        if not can.supports_token_limits and (
-            limits.input_tokens_limit
-            or limits.output_tokens_limit
-            or any(bound.total_tokens_limit for bound in bounds)
-        ):
+        bounds: list[SubagentUsageLimits | RunBudget] = [limits, *budgets]
+        if not can.supports_token_limits and caps_tokens(limits, budgets):
             what, remedy = "a token limit", "Drop that"
         elif not can.supports_tool_limits and any(
             not isinstance(bound.tool_calls_limit, Implied | None) for bound in bounds

@@ -143,9 +143,7 @@ class Task:
     def launch(self, driver: Driver, prompt: str) -> None:
         self.driver, self._prompt = driver, prompt
         self.owner.nursery.start_soon(self._supervise, name=self.run_id)
-        self.trace = trace_for(self)
-        if self.trace:
-            self.trace.run_started(prompt)
+        self.trace = trace_for(self, prompt)
         self._set_alarm()
         self.role.commons.live[self] = None
         self.conversation.live_run_id = self.run_id

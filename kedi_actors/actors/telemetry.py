@@ -3,19 +3,27 @@
 import sys
 from typing import TYPE_CHECKING
 
+from kedi_actors.log import logger
+
 if TYPE_CHECKING:
     from kedi_actors.actors.task import Task
     from kedi_actors.actors.tracing import RunTrace
 
 
-def trace_for(task: "Task") -> "RunTrace | None":
+def trace_for(task: "Task", prompt: str) -> "RunTrace | None":
     if not (
         _is_set_up("trace", "get_tracer_provider") or _is_set_up("metrics", "get_meter_provider")
     ):
         return None
     from kedi_actors.actors.tracing import RunTrace
 
-    return RunTrace(task)
+    try:
+        trace = RunTrace(task)
+        trace.run_started(prompt)
+    except Exception:  # A provider that is broken or set up wrongly mustn't fail the run.
+        logger.exception("%s runs without telemetry.", task)
+        return None
+    return trace
 
 
 def _is_set_up(api: str, getter: str) -> bool:

@@ -11,7 +11,13 @@ from collections.abc import Iterator
 import attrs
 
 from kedi_actors.errors import BudgetExceeded
-from kedi_actors.policy.limits import HARD_CAPS, MAX_STARTS, RunBudget, SubagentUsageLimits
+from kedi_actors.policy.limits import (
+    HARD_CAPS,
+    MAX_STARTS,
+    RunBudget,
+    SubagentUsageLimits,
+    caps_tokens,
+)
 from kedi_actors.usage import Usage
 
 
@@ -107,6 +113,17 @@ class Account:
             tally.output_tokens += output_tokens
             tally.cost_usd += cost_usd
         self._check_tokens(needed=0)
+
+    def record_unreported(self) -> None:
+        """A response came with no usage, so its cost is unknown and no cap on it can be kept."""
+        for tally in self._tallies:
+            tally.unpriced = True
+        if self.has_cost_cap or caps_tokens(self.limits, self.budgets()):
+            raise BudgetExceeded(
+                f"{self.profile!r} ({self.run_id}) can't keep to its cap on tokens or cost, "
+                "because its provider reported no usage. Cap requests instead.",
+                self.run_id,
+            )
 
     def _check_tokens(self, needed: int) -> None:
         read, written = self._own.input_tokens, self._own.output_tokens

@@ -3,6 +3,7 @@
 import math
 import sys
 import warnings
+from collections.abc import Iterable
 
 import attrs
 
@@ -87,6 +88,13 @@ class RunBudget:
             count(name, value)
         if cost is not None and not _is_positive(cost):
             raise ProfileError(f"cost_usd must be a number of dollars above 0, not {cost!r}.")
+
+
+def caps_tokens(limits: SubagentUsageLimits | None, budgets: Iterable[RunBudget]) -> bool:
+    own = limits and (
+        limits.input_tokens_limit or limits.output_tokens_limit or limits.total_tokens_limit
+    )
+    return bool(own) or any(budget.total_tokens_limit for budget in budgets)
 
 
 ROOT_LIMITS = SubagentUsageLimits(request_limit=None, tool_calls_limit=None)

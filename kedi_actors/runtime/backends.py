@@ -50,4 +50,4 @@ def check_capabilities(role: Role, terms: Terms) -> None:
                 f"Profile {profile.name!r} needs to {what}, which the {role.backend.name} adapter "
                 "can't. Drop that, or use another adapter."
             )
-    role.check_enforceable(terms.limits, [budget], profile.sandbox)
+    role.check_enforceable(terms.limits, [budget] if budget else [], profile.sandbox)

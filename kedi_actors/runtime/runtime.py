@@ -57,11 +57,15 @@ class KediRuntime:
         path = subagent_state_path
         if path is not None and not is_path(path):
             raise ProfileError(f"subagent_state_path must be the path of a file, not {path!r}.")
+        try:
+            path = None if path is None else resolve(Path(path).expanduser())
+        except RuntimeError:
+            raise ProfileError(f"No home folder is known for the state file {path}.") from None
         self._bridge = loops.choose(bridge)
         self._commons = Commons(
             cleanup_timeout,
             count("max_concurrent_requests", max_concurrent_requests),
-            None if path is None else resolve(Path(path).expanduser()),
+            path,
         )
         self._held: dict[Host, list[AbstractAsyncContextManager[object]]] = {}
         self._roles = Casting(

@@ -9,6 +9,7 @@ from kedi_actors import (
     Profile,
     ProfileError,
     RunBudget,
+    SubagentUsageLimits,
     tool,
 )
 from kedi_actors.models.prices import ModelName, cost
@@ -69,6 +70,29 @@ async def test_a_cap_also_binds_what_a_tool_starts_on_another_runtime(server):
     profile = Profile("lead", adapter="direct", model=model, tools=[consult])
     done = await KediRuntime([profile], run_budget=RunBudget(cost_usd=1)).run("lead", "Go.")
     assert "has no known price" in done.output and done.usage.cost_usd == 0
+
+
+@pytest.mark.parametrize(
+    "cap",
+    [
+        {"run_budget": RunBudget(cost_usd=1)},
+        {"run_budget": RunBudget(total_tokens_limit=10_000)},
+        {"subagent_usage_limits": SubagentUsageLimits(output_tokens_limit=10_000)},
+    ],
+)
+async def test_a_cap_fails_a_run_whose_provider_reports_no_usage(server, cap):
+    server.script("", Reply("Done.", input_tokens=0, output_tokens=0))
+    profiles = [Profile("lead", subagents=["helper"]), Profile("helper")]
+    runtime = KediRuntime(profiles, adapter="direct", model=CHAT, **cap)
+    async with runtime.subagents(parent="lead") as agents:
+        with pytest.raises(BudgetExceeded, match="reported no usage"):
+            await (await agents.start("helper", "Go.")).wait()
+
+
+async def test_with_no_cap_unreported_usage_only_makes_the_cost_unknown(server):
+    server.script("", Reply("Done.", input_tokens=0, output_tokens=0))
+    done = await KediRuntime([Profile("a")], adapter="direct", model=CHAT).run("a", "Go.")
+    assert (done.output, done.usage.cost_usd) == ("Done.", None)
 
 
 def test_cached_input_is_cheaper_to_read_and_dearer_to_write():

@@ -6,7 +6,7 @@ import threading
 import pytest
 import trio
 
-from kedi_actors import StateError
+from kedi_actors import KediRuntime, Profile, ProfileError, StateError
 from kedi_actors.store import file
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 from tests.programs import run_program
@@ -203,3 +203,8 @@ async def test_one_huge_history_gives_way_to_a_recap_and_pushes_no_other_run_out
         assert (await small.wait()).output == "Small."
         assert "earlier turns" in (await (await large.follow_up("More.")).wait()).output
     assert "too long to store" in caplog.text
+
+
+def test_a_path_in_the_home_of_no_user_is_refused():
+    with pytest.raises(ProfileError, match="No home folder is known"):
+        KediRuntime([Profile("a")], subagent_state_path="~no-such-user/runs.json")
