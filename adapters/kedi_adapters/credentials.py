@@ -8,5 +8,6 @@ _NAMES = (
 )
 
 
-def usual_places() -> list[Path]:
-    return [Path.home() / name for name in _NAMES]
+def hidden_from(cwd: Path) -> list[Path]:
+    places = ((Path.home() / name).resolve() for name in _NAMES)
+    return [place for place in places if place.exists() and not cwd.is_relative_to(place)]

@@ -1,5 +1,7 @@
 """The capability table, from what the installed adapters declare."""
 
+import pkgutil
+
 import attrs
 from rich.table import Table
 from rich.text import Text
@@ -8,6 +10,9 @@ from kedi_actors.cli import escapes
 from kedi_actors.errors import describe
 from kedi_actors.port import Capabilities
 from kedi_actors.runtime import backends
+
+# Each needs an address or a command, so neither has an entry point that builds it from a name.
+_BY_INSTANCE = {"a2a": "kedi_adapters:A2AAdapter", "acp": "kedi_adapters:ACPAdapter"}
 
 
 def declarations() -> tuple[dict[str, Capabilities], list[str]]:
@@ -18,6 +23,8 @@ def declarations() -> tuple[dict[str, Capabilities], list[str]]:
             declared[name] = backends.find(name).capabilities
         except Exception as error:  # Another package's entry point may raise anything.
             problems.append(f"The adapter {name!r} can't be loaded: {describe(error)}")
+    for name, path in _BY_INSTANCE.items():
+        declared.setdefault(name, pkgutil.resolve_name(path).capabilities)
     return declared, problems
 
 

@@ -74,8 +74,8 @@ def test_adapters_shows_what_each_entry_point_declares(command, monkeypatch):
     done = command("adapters")
 
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert rows[0] == "capability deaf direct"
-    assert [row for row in rows if " no" in row] == ["live input no yes"]
+    assert rows[0] == "capability deaf direct a2a acp"
+    assert {"live input no yes no no", "stream events yes yes no yes"} <= set(rows)
     assert "'broken' can't be loaded" in done.stderr
 
 

@@ -111,7 +111,7 @@ class Confinement:
             "network": {"allowedDomains": [], "strictAllowlist": True},
             "filesystem": {
                 "denyWrite": list(map(str, closed)),
-                "denyRead": list(map(str, credentials.usual_places())),
+                "denyRead": list(map(str, credentials.hidden_from(self.cwd))),
             },
             "credentials": {"envVars": [{"name": "ANTHROPIC_API_KEY", "mode": "deny"}]},
         }

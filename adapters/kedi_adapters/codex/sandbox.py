@@ -22,9 +22,7 @@ def permissions(level: str | None, cwd: Path, home: Home) -> dict[str, Any]:
         for folder in (home.path, PACKAGE, Path(__file__).parent, Path(sys.base_prefix)):
             if folder.resolve().is_relative_to(cwd):
                 files[str(folder.resolve())] = "read"
-    for place in credentials.usual_places():
-        if place.exists() and not cwd.is_relative_to(place.resolve()):
-            files[str(place.resolve())] = "deny"
+    files |= dict.fromkeys(map(str, credentials.hidden_from(cwd)), "deny")
     return {"filesystem": files, "network": {"enabled": level == "danger-full-access"}}
 
 

@@ -111,14 +111,15 @@ async def test_a_continuation_is_still_read_only(stage, cwd):
     assert names(cwd) == ["notes"]
 
 
-async def test_neither_codex_nor_its_commands_have_a_key(stage, server, cwd, monkeypatch):
-    key, last, home = server.env["OPENAI_API_KEY"], Hold(), cwd.parent
+async def test_codex_has_no_key_and_its_commands_no_network(stage, server, cwd, monkeypatch):
+    key, last, home = server.env["OPENAI_API_KEY"], Hold(), cwd
     (home / ".ssh").mkdir()
     for name in (".netrc", ".ssh/id"):
         (home / name).write_text(key)
     monkeypatch.setenv("HOME", str(home))
-    step = shell(SCRIPTING, f"env; cat {home}/.netrc {home}/.ssh/id")
-    stage.cast("coder", step, last, cwd=cwd, sandbox="read-only")
+    connect = f"bash -c 'echo > /dev/tcp/127.0.0.1/{server.url.rpartition(':')[2]}'"
+    step = shell(SCRIPTING, f"env; cat .netrc .ssh/id; {connect} || echo $((6 * 7))nd")
+    stage.cast("coder", step, last, cwd=cwd, approval="allow")
     async with stage.running("coder") as job:
         request = await last.reached()
         process = app_server()
@@ -128,6 +129,7 @@ async def test_neither_codex_nor_its_commands_have_a_key(stage, server, cwd, mon
         await job.wait()
     assert request.headers["authorization"] == f"Bearer {key}"
     assert "PATH=" in request.text
+    assert "42nd" in request.text
     assert key not in request.text
     assert token not in request.text
 
