@@ -11,9 +11,6 @@ from kedi_actors.errors import describe
 from kedi_actors.port import Capabilities
 from kedi_actors.runtime import backends
 
-# Each needs an address or a command, so neither has an entry point that builds it from a name.
-_BY_INSTANCE = {"a2a": "kedi_adapters:A2AAdapter", "acp": "kedi_adapters:ACPAdapter"}
-
 
 def declarations() -> tuple[dict[str, Capabilities], list[str]]:
     """Each adapter's capabilities by name, and a message for each that can't be loaded."""
@@ -23,8 +20,8 @@ def declarations() -> tuple[dict[str, Capabilities], list[str]]:
             declared[name] = backends.find(name).capabilities
         except Exception as error:  # Another package's entry point may raise anything.
             problems.append(f"The adapter {name!r} can't be loaded: {describe(error)}")
-    for name, path in _BY_INSTANCE.items():
-        declared.setdefault(name, pkgutil.resolve_name(path).capabilities)
+    for name, kind in backends.BY_INSTANCE.items():
+        declared.setdefault(name, pkgutil.resolve_name(f"kedi_adapters:{kind}").capabilities)
     return declared, problems
 
 

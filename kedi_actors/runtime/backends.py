@@ -7,6 +7,9 @@ from kedi_actors.actors.role import Backend, Role, Terms
 from kedi_actors.errors import CapabilityError, ProfileError
 from kedi_actors.policy.graph import suggest
 
+BY_INSTANCE = {"a2a": "A2AAdapter", "acp": "ACPAdapter"}
+"""Classes of `kedi_adapters` that a name can't build, since each needs to be told of its agent."""
+
 
 @functools.cache
 def installed() -> dict[str, EntryPoint]:
@@ -15,6 +18,11 @@ def installed() -> dict[str, EntryPoint]:
 
 def find(adapter: object) -> Backend:
     if isinstance(adapter, str):
+        if adapter in BY_INSTANCE.keys() - installed():
+            raise ProfileError(
+                f"The {adapter} adapter needs to be told of its agent. "
+                f"Write adapter=kedi_adapters.{BY_INSTANCE[adapter]}(...)."
+            )
         if adapter not in installed():
             is_model = ":" in adapter or adapter == "offline"
             raise ProfileError(
