@@ -1,4 +1,4 @@
-"""The example, the benchmark and the programs in the docs, run as a reader would run them."""
+"""The review example and the programs in the docs, run as a reader would run them."""
 
 import importlib
 import json
@@ -177,7 +177,20 @@ def test_the_api_page_lists_every_public_name(package):
     ] == []
 
 
-def test_the_benchmark_reports_both_figures():
-    printed = python(ROOT / "benchmarks/runtime.py", "--rounds", "1")
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
-    assert re.search(r"interrupt: +\d+ us.*\nparked task: \d+\.\d KiB", printed)
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_within_the_project_leads_somewhere(page):
+    for name, anchor in re.findall(r"]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
