@@ -55,7 +55,9 @@ class Casting:
         model = next((model for model in models if model is not None), None)
         local = as_local(model) is not None
         if backend.needs_stand_in and local:
-            backend = StandIn(backend.name, backend.capabilities, model)
+            stand_in = StandIn(backend.name, backend.capabilities, model)
+            # An adapter that only carries another to a worker carries this instead.
+            backend = backend.carrying(stand_in) if hasattr(backend, "carrying") else stand_in
         own = [HostTool(fn) for fn in profile.tools]
         tools: list[Tool] = [*own]
         if profile.skills:
