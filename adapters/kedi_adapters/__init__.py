@@ -8,6 +8,7 @@ from kedi_adapters.dspy import DSPyAdapter
 from kedi_adapters.langchain import LangChainAdapter
 from kedi_adapters.lazy import LazyAdapter
 from kedi_adapters.pydantic import DirectAdapter, PydanticAdapter
+from kedi_adapters.ray import RayAdapter
 
 __all__ = [
     "A2AAdapter",
@@ -19,4 +20,5 @@ __all__ = [
     "LangChainAdapter",
     "LazyAdapter",
     "PydanticAdapter",
+    "RayAdapter",
 ]

@@ -1,0 +1,90 @@
+"""Another adapter, and a profile's tools, run in a Ray actor.
+
+    the owner                                       the worker
+    driver ── seat ── remote_attempt ── link ═══ actor ── session ── proxy_port ── the adapter
+
+A task has one `seat`, which has one worker at a time. The two sides exchange `messages` in order,
+so whatever the worker did before it says `Stopped` has reached the owner by then.
+"""
+
+import copy
+from typing import Any
+
+from kedi_actors.adapter import Adapter
+from kedi_actors.bridge.host import Host
+from kedi_actors.errors import ProfileError
+from kedi_actors.models.prices import ModelName
+from kedi_actors.port import Driver, Setup
+from kedi_adapters.lazy import LazyAdapter
+
+# Each would let a worker outlive its task, serve two, or repeat a tool call.
+_RESERVED = {
+    "allow_out_of_order_execution",
+    "concurrency_groups",
+    "get_if_exists",
+    "lifetime",
+    "max_concurrency",
+    "max_pending_calls",
+    "max_restarts",
+    "max_task_retries",
+    "name",
+}
+
+
+class RayAdapter(Adapter):
+    """Runs `adapter` and the profile's tools in a Ray actor, one for each task.
+
+    `actor_options` are Ray's own, such as `num_cpus`, `resources` and `runtime_env`. It uses the
+    Ray that the application has started, or else starts one on this machine.
+    """
+
+    name = extra = "ray"
+
+    def __init__(self, adapter: Adapter | LazyAdapter, **actor_options: Any) -> None:
+        inner: object = adapter.resolve() if isinstance(adapter, LazyAdapter) else adapter
+        if not isinstance(inner, Adapter) or isinstance(inner, RayAdapter):
+            raise ProfileError(
+                f"RayAdapter takes the adapter to run in the worker, not {inner!r}. "
+                "Write RayAdapter(PydanticAdapter())."
+            )
+        if reserved := _RESERVED & actor_options.keys():
+            raise ProfileError(
+                f"A worker lives and dies with its task, so {min(reserved)} can't be set. Drop it."
+            )
+        super().__init__(inner.model)
+        self._inner, self._options = inner, actor_options
+        self.name = f"ray:{inner.name}"
+        self.capabilities, self.needs_stand_in = inner.capabilities, inner.needs_stand_in
+        self.takes_model = inner.takes_model
+
+    def carrying(self, stand_in: Any) -> "RayAdapter":
+        """What runs a local model in the inner adapter's place runs in the worker too."""
+        carrier = copy.copy(self)
+        carrier._inner = stand_in
+        return carrier
+
+    @property
+    def state_format(self) -> str:
+        return self._inner.state_format
+
+    def identify(self, model: object) -> ModelName | None:
+        return self._inner.identify(model)
+
+    # The owner holds resume state pickled, so it loads the inner SDK only for a state file.
+
+    def dump_state(self, state: bytes) -> Any:
+        from kedi_adapters.ray.packing import unpack
+
+        return self._inner.dump_state(unpack(state))
+
+    def load_state(self, stored: Any) -> bytes | None:
+        from kedi_adapters.ray.packing import pack
+
+        state = self._inner.load_state(stored)
+        return None if state is None else pack(state)
+
+    async def connect(self, setup: Setup, host: Host) -> Driver:
+        await self.load("kedi_adapters.ray.driver")
+        from kedi_adapters.ray.driver import RayDriver
+
+        return await RayDriver.connect(self._inner, self._options, setup, host)

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+import trio.testing
+
+from kedi_actors import KediRuntime, Profile
+from kedi_actors.testing import ScriptedAdapter
+from tests.adapters.ray.inside.processes import gone, is_alive
+from tests.adapters.ray.props import TOOLS, Obedient, on_ray, plan, results
+
+BOUND = 1000
+
+
+@pytest.fixture
+def clock():
+    """Runs in real time, so a bound is missed only when a test makes the clock jump."""
+    return trio.testing.MockClock(rate=1)
+
+
+def runtime():
+    lead = Profile("lead", adapter=ScriptedAdapter(Obedient()), subagents=["agent"])
+    profiles = [lead, Profile("agent", tools=TOOLS)]
+    return KediRuntime(
+        profiles, adapter=on_ray(), cleanup_timeout=BOUND, subagent_timeout=3 * BOUND
+    )
+
+
+async def test_a_redirect_waits_for_a_slow_tool_and_kills_a_stuck_one(board, events, clock):
+    with events.listening():
+        async with (kedi := runtime()).subagents() as agents:
+            job = await agents.start("agent", plan(board.block()))
+            line, [first_worker] = await board.blocked()
+            await job.send(plan("where", board.block(spawn=True)), interrupt=True)
+            await line.send_all(b"Late, but in time.")
+
+            _, stuck = await board.blocked()
+            assert stuck[0] == first_worker
+            await events.tool_completed("where")
+            await job.send(plan("where"), interrupt=True)
+            assert (await job.send(plan(), interrupt=True)).reason == "busy"
+            clock.jump(BOUND)
+            late, before, cut, after = await results(job)
+            assert not is_alive(first_worker)
+
+    assert late == "Late, but in time."
+    assert "effects unknown" in cut
+    assert json.loads(before)["pid"] == first_worker != json.loads(after)["pid"]
+    assert json.loads(after)["revision"] == 2
+    assert kedi.statistics().stragglers == ()
+    await gone(*stuck)
+
+
+async def test_a_frozen_worker_below_a_local_parent_does_not_prevent_its_redirect(board, clock):
+    delegate = "delegate_task", {"subagent": "agent", "task": plan(board.block(freeze=True))}
+    async with runtime().subagents() as agents:
+        job = await agents.start("lead", plan(delegate))
+        _, pids = await board.blocked()
+        await job.send(plan(), interrupt=True)
+        clock.jump(BOUND)
+        [cut] = await results(job)
+    assert "effects unknown" in cut
+    await gone(*pids)
