@@ -1,12 +1,14 @@
 """From a profile and a run to the parameters of a Codex thread."""
 
+import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import attrs
+import pydantic
 
 from kedi_actors import text
 from kedi_actors.errors import ProfileError
@@ -14,18 +16,26 @@ from kedi_actors.port import Port, Setup
 from kedi_adapters.codex import hook, sandbox
 from kedi_adapters.codex.home import Home
 
-# Any other key of Codex's configuration might lift the ceiling.
-SETTINGS = (
-    "model_auto_compact_token_limit",
-    "model_context_window",
-    "model_reasoning_effort",
-    "model_reasoning_summary",
-    "model_verbosity",
-    "service_tier",
+_OWN_TOOLS = re.compile(
+    "Bash|apply_patch|exec|exec_command|mcp|mcp__.*|shell_command|wait|write_stdin"
 )
-_OWN_TOOLS = {"Bash", "apply_patch", "exec", "exec_command", "wait", "write_stdin"}
 _NEVER_SECONDS = 365 * 24 * 3600
 """For Codex's timeouts on waiting for us. The task's deadline is the only one."""
+
+
+_Tokens = Annotated[int, pydantic.Field(gt=0, lt=2**63)]
+_Word = Annotated[str, pydantic.Field(min_length=1)]
+
+
+class Settings(pydantic.BaseModel, extra="forbid", strict=True):
+    """Any other key of Codex's configuration might lift the ceiling."""
+
+    model_auto_compact_token_limit: _Tokens | None = None
+    model_context_window: _Tokens | None = None
+    model_reasoning_effort: _Word | None = None
+    model_reasoning_summary: Literal["auto", "concise", "detailed", "none"] | None = None
+    model_verbosity: Literal["low", "medium", "high"] | None = None
+    service_tier: _Word | None = None
 
 
 @attrs.frozen
@@ -36,16 +46,19 @@ class Config:
 
     @classmethod
     def of(cls, setup: Setup) -> "Config":
-        if unknown := sorted(setup.settings.keys() - SETTINGS):
+        try:
+            settings = Settings.model_validate(dict(setup.settings))
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
             raise ProfileError(
-                f"Profile {setup.profile!r} has the setting {unknown[0]!r}, which the codex "
-                f"adapter doesn't take. It takes {', '.join(SETTINGS)}."
-            )
-        return cls(_model_name(setup), setup.instructions, setup.settings)
+                f"Profile {setup.profile!r} can't use the setting {first['loc'][0]!r}: "
+                f"{first['msg']}. The codex adapter takes {', '.join(Settings.model_fields)}."
+            ) from None
+        _check_names(f"Profile {setup.profile!r}", setup.bodies)
+        return cls(_model_name(setup), setup.instructions, settings.model_dump(exclude_none=True))
 
     def thread(self, port: Port) -> "Thread":
-        if taken := sorted(_OWN_TOOLS.intersection(tool.name for tool in port.tools)):
-            raise ProfileError(f"Codex has a tool of its own named {taken[0]!r}. Rename yours.")
+        _check_names("An MCP server", (tool.name for tool in port.tools))  # Known only by now.
         instructions = self.instructions
         # Not `outputSchema`, which makes the provider refuse all but a subset of JSON Schema.
         if schema := port.output_schema:
@@ -106,6 +119,13 @@ class Thread:
                 "tool_output_token_limit": 1_000_000,  # Host tools' results arrive whole.
             },
         }
+
+
+def _check_names(whose: str, names: Iterable[str]) -> None:
+    if taken := next(filter(_OWN_TOOLS.fullmatch, names), None):
+        raise ProfileError(
+            f"{whose} has a tool named {taken!r}, a name that Codex keeps for its own. Rename it."
+        )
 
 
 def _approval_hook(relay_port: int) -> dict[str, Any]:

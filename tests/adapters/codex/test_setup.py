@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed, tool
+from kedi_actors import KediRuntime, Profile, ProfileError, tool
 from kedi_adapters import CodexAdapter
 from tests.adapters.codex.props import SCRIPTING, UNKNOWN, shell
 from tests.conformance.stage import TASK, order
@@ -88,23 +88,30 @@ def test_it_works_alone_from_asyncio_on_its_default_model_and_a_keyless_server(s
     assert "authorization" not in server.requests[0].headers
 
 
+def named(name):
+    def body() -> None: ...
+
+    body.__name__ = name
+    return tool(body)
+
+
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
         ({"model": "anthropic:claude-sonnet-4-6"}, "codex adapter can't use"),
         ({"settings": {"sandbox_mode": "danger-full-access"}}, "the setting 'sandbox_mode'"),
+        ({"settings": {"model_reasoning_effort": 3}}, "'model_reasoning_effort'.*string"),
+        ({"settings": {"model_context_window": "9000"}}, "'model_context_window'.*integer"),
+        ({"settings": {"model_verbosity": "loud"}}, "'low', 'medium' or 'high'"),
+        *(
+            ({"tools": [named(name)]}, f"'coder' has a tool named '{name}'")
+            for name in ("wait", "shell_command", "mcp", "mcp__notes")
+        ),
     ],
 )
 async def test_what_codex_cannot_take_fails_the_start(stage, options, problem):
     stage.cast("coder", **options)
-    with pytest.raises(ProfileError, match=problem):
-        await stage.run("coder")
-
-
-async def test_a_host_tool_cannot_have_the_name_of_one_of_codexs(stage):
-    @tool
-    def wait() -> None: ...
-
-    stage.cast("coder", tools=[wait])
-    with pytest.raises(SubagentFailed, match="own named 'wait'"):
-        await stage.run("coder")
+    async with stage.scope() as agents:
+        with pytest.raises(ProfileError, match=problem):
+            await agents.start("coder", TASK)
+        assert not agents.tasks()
