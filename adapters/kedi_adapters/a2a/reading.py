@@ -21,7 +21,9 @@ def answer_of(task: types.Task, structured: bool) -> Answer:
         said = [part for parts in pieces for part in parts if not part.HasField("data")]
         summary = as_text(said or task.status.message.parts)
         return {"task_summary": summary, "final_result": data[-1]}
-    return "\n\n".join(as_text(parts) for parts in pieces)
+    texts = [as_text(parts) for parts in pieces]
+    results = [each for each in texts if '"task_summary"' in each and '"final_result"' in each]
+    return results[-1] if structured and results else "\n\n".join(texts)
 
 
 def as_text(parts: Iterable[types.Part]) -> str:

@@ -1,8 +1,10 @@
 """One message to a remote agent, and the task that it starts there. This runs on asyncio."""
 
+import itertools
 import uuid
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import cast
 
 import anyio
@@ -11,6 +13,8 @@ from a2a import types
 from a2a.client import A2AClientError, Client
 from a2a.types import TaskState
 from a2a.utils.errors import TaskNotCancelableError
+
+from kedi_adapters import retries
 
 ENDED = {
     TaskState.TASK_STATE_COMPLETED,
@@ -48,10 +52,10 @@ class RemoteTask:
             if not self.task.id:
                 raise A2AClientError("it replied with neither a message nor a task")
         except A2AClientError as error:
-            if not isinstance(error.__cause__, httpx2.TransportError):
+            if not self.task.id:
+                self._lost = _may_have_arrived(error)
                 raise
-            if not self.task.id:  # Otherwise only the stream has broken, and the task goes on.
-                self._lost = not isinstance(error.__cause__, httpx2.ConnectError)
+            if not _may_pass(error):  # Otherwise only the stream has broken, and the task goes on.
                 raise
         finally:
             self._named.set()
@@ -65,7 +69,8 @@ class RemoteTask:
         if not self.task.id or self.task.status.state in ENDED:
             return
         try:
-            self._replace(await self._client.cancel_task(types.CancelTaskRequest(id=self.task.id)))
+            request = types.CancelTaskRequest(id=self.task.id)
+            await self._refresh(partial(self._client.cancel_task, request))
         except TaskNotCancelableError:
             with suppress(A2AClientError):  # It may just have ended by itself.
                 await self._poll()
@@ -81,7 +86,18 @@ class RemoteTask:
             pause = min(pause * 1.5, LAST_POLL_SECONDS)
 
     async def _poll(self) -> None:
-        self._replace(await self._client.get_task(types.GetTaskRequest(id=self.task.id)))
+        await self._refresh(partial(self._client.get_task, types.GetTaskRequest(id=self.task.id)))
+
+    async def _refresh(self, ask: Callable[[], Awaitable[types.Task]]) -> None:
+        """Unlike a message, a poll or a cancel does no harm if it arrives twice."""
+        for failures in itertools.count(1):
+            try:
+                self._replace(await ask())
+                return
+            except A2AClientError as error:
+                if not _may_pass(error) or (seconds := retries.pause(failures, None)) is None:
+                    raise
+            await anyio.sleep(seconds)
 
     def _replace(self, task: types.Task) -> None:
         if self.task.status.state not in ENDED:  # A poll and a cancel may answer out of order.
@@ -115,3 +131,15 @@ class RemoteTask:
                 (artifact.MergeFrom if update.append else artifact.CopyFrom)(update.artifact)
                 return
         self.task.artifacts.append(update.artifact)
+
+
+def _may_pass(error: A2AClientError) -> bool:
+    if isinstance(cause := error.__cause__, httpx2.HTTPStatusError):
+        return retries.may_pass(cause.response.status_code)
+    return isinstance(cause, httpx2.TransportError)
+
+
+def _may_have_arrived(error: A2AClientError) -> bool:
+    if isinstance(cause := error.__cause__, httpx2.HTTPStatusError):
+        return cause.response.status_code in (502, 504)  # A gateway lost the agent's answer.
+    return isinstance(cause, httpx2.TransportError) and not isinstance(cause, httpx2.ConnectError)

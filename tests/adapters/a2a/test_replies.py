@@ -105,6 +105,13 @@ async def test_a_data_part_is_a_structured_result_with_its_integers_intact(stage
     assert (result.task_summary, repr(result.output)) == ("Counted.", "{'n': 1}")
 
 
+async def test_a_structured_result_is_found_among_other_artifacts(stage, agent):
+    result = Part(text='{"task_summary": "Counted.", "final_result": 3}')
+    completes_with(agent, [Part(text="My notes.")], [result], [Part(url="urn:report")])
+    stage.cast("reviewer")
+    assert (await stage.run("reviewer", output_type=int)).output == 3
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("ending", "problem", "cancels"),

@@ -1,0 +1,54 @@
+# ruff: noqa: F401
+"""An agent behind a gateway that now and then answers in its place."""
+
+import pytest
+from starlette.responses import Response
+
+from kedi_actors import SubagentFailed
+from tests.adapters.test_retries import short_pauses
+from tests.model_server import Hold
+
+pytestmark = pytest.mark.usefixtures("short_pauses")
+
+
+@pytest.fixture(params=["JSONRPC", "HTTP+JSON"])
+def agent(serve, streaming, request):
+    """Its gateway answers each request with the next of `statuses`, or for None passes it on."""
+
+    async def gate(app, scope, receive, send):
+        status = agent.statuses.pop(0) if agent.statuses else None
+        await (Response(status_code=status) if status else app)(scope, receive, send)
+
+    agent = serve(streaming=streaming, binding=request.param)
+    agent.gate, agent.statuses = gate, []
+    return agent
+
+
+@pytest.mark.parametrize("streaming", [False])
+async def test_a_poll_that_fails_does_not_cost_the_task(stage, agent):
+    agent.statuses = [None, None, 503, 429]  # The card and the message get through.
+    stage.cast("reviewer", "Fine.")
+    result = await stage.run("reviewer")
+    assert (result.output, result.usage.requests, agent.statuses) == ("Fine.", 1, [])
+
+
+async def test_a_cancel_that_fails_is_sent_again(stage, agent):
+    thinking = Hold()
+    stage.cast("reviewer", thinking)
+    async with stage.scope(fail_closed=False) as agents:
+        job = await agents.start("reviewer", "Review it.")
+        await thinking.reached()
+        agent.statuses = [503]
+        await job.cancel()
+    assert (job.status, len(agent.cancelled.values)) == ("cancelled", 1)
+
+
+@pytest.mark.parametrize(("status", "may_run"), [(503, False), (504, True)])
+async def test_a_message_is_sent_once_and_reported_if_it_may_have_arrived(
+    stage, agent, status, may_run
+):
+    agent.statuses = [None, status]
+    stage.cast("reviewer")
+    with pytest.raises(SubagentFailed, match=str(status)) as failure:
+        await stage.run("reviewer")
+    assert ("may still be running" in str(failure.value), len(agent.headers)) == (may_run, 2)
