@@ -55,7 +55,8 @@ def plain(reply, request, new_id):
             }
             for call in reply.calls
         ]
-    finish_reason = "tool_calls" if reply.calls else "stop"
+    natural = "tool_calls" if reply.calls else "stop"
+    finish_reason = "length" if reply.ending == "length" else natural
     return {
         "id": new_id("chatcmpl"),
         "object": "chat.completion",

@@ -43,7 +43,7 @@ class Reply:
     """One model response, made of `str`, `Text` and `Call` parts.
 
     Of `input_tokens`, `cached_tokens` came from the cache. `ending` may be "length", or for a
-    stream "error" or "nothing". Chat completions ignore both.
+    stream "error" or "nothing". Chat completions ignore the cache and those two.
     """
 
     parts: tuple[Text | Call, ...]

@@ -55,6 +55,7 @@ class LMDriver:
             history += (reply,) if reply else ()
             port.save(history)
             port.end_request(**messages.tokens_in(response))
+            retries.check_complete(messages.finish_reason(response))
             calls = messages.calls_in(reply) if reply else []
             work = [c for c in calls if c.name != RESULT_TOOL or port.output_schema is None]
             if not work:

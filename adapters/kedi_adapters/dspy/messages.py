@@ -10,7 +10,12 @@ from dspy.lm15 import Message, RefusalPart, Response, TextPart, ToolCallPart, to
 
 from kedi_actors.events import new_message_id
 from kedi_actors.port import RESULT_RECEIVED, Answer, ToolCall, ToolResult
-from kedi_adapters.retries import check_complete
+
+_ENDINGS = {
+    "max_output_tokens": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context_exceeded",
+}
 
 
 def dump(messages: Sequence[Message]) -> Any:
@@ -25,10 +30,23 @@ def calls_in(message: Message) -> list[ToolCall]:
     return [ToolCall(c.id, c.name, _arguments(c)) for c in message.parts_of(ToolCallPart)]
 
 
+def finish_reason(response: Response) -> str:
+    """DSPy says "tool_call" of any response with a call, even one cut off in its arguments."""
+    if response.message.first(RefusalPart):
+        return "refusal"
+    match response.provider_data:
+        case (
+            {"stop_reason": str(reason)}
+            | {"incomplete_details": {"reason": str(reason)}}
+            | {"choices": [{"finish_reason": str(reason)}]}
+        ) if response.tool_calls:
+            return _ENDINGS.get(reason, reason)
+    return str(response.finish_reason)
+
+
 def answer_in(response: Response) -> Answer:
     if response.tool_calls:
         return _arguments(response.tool_calls[-1])
-    check_complete("refusal" if response.message.first(RefusalPart) else response.finish_reason)
     # DSPy drops the phases that tell OpenAI's answer from its commentary.
     for item in (response.provider_data or {}).get("output") or ():
         if isinstance(item, dict) and item.get("phase") == "final_answer":

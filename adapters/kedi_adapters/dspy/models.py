@@ -16,6 +16,7 @@ from dspy.lm15 import AsyncLMRouter, Request, RouterConfig, registered_providers
 from kedi_actors.bridge.sides import Side
 from kedi_actors.errors import ProfileError
 from kedi_actors.port import Setup
+from kedi_adapters.provider import key_in
 
 _PLAIN = {"cache": False, "num_retries": 0, "max_retries": None}
 
@@ -71,12 +72,15 @@ def _prepare(setup: Setup) -> tuple[BaseLM, Request, BackendSelection | None]:
 def _named(name: str) -> LM:
     """A name means what it does to the other adapters. DSPy reads their variables differently."""
     provider = name.partition(":")[0]
-    if provider in ("openai", "openai-chat") and (url := os.environ.get("OPENAI_BASE_URL")):
-        key = os.environ.get("OPENAI_API_KEY") or "unset"  # Local servers often have none.
-        return LM(name, engine="lm15", api_base=url, api_key=key)
-    if provider == "anthropic" and (url := os.environ.get("ANTHROPIC_BASE_URL")):
-        return LM(name, engine="lm15", api_base=f"{url.rstrip('/')}/v1")
-    return LM(name, engine="lm15")
+    url = key = None
+    if provider in ("openai", "openai-chat"):
+        url = os.environ.get("OPENAI_BASE_URL")
+        key = key_in("OPENAI_API_KEY") or (url and "unset")  # Local servers often have none.
+    elif provider == "anthropic":
+        url = os.environ.get("ANTHROPIC_BASE_URL")
+        url, key = url and f"{url.rstrip('/')}/v1", key_in("ANTHROPIC_API_KEY")
+    client = {option: value for option, value in (("api_base", url), ("api_key", key)) if value}
+    return LM(name, engine="lm15", **client)
 
 
 async def _router(route: BackendSelection, loop: Side) -> AsyncLMRouter:

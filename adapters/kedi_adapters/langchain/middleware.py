@@ -16,6 +16,7 @@ from kedi_adapters.langchain.reading import with_distinct_ids
 
 # langchain-anthropic moves the count from the first to the others when it knows the lifetime.
 _CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_ALWAYS_OFF = ("max_retries", "stream")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Cargo:
 class Boundary(AgentMiddleware[Any, Cargo]):
     def __init__(self, setup: Setup) -> None:
         self._instructions = setup.instructions
-        self._settings = {k: v for k, v in setup.settings.items() if k != "max_retries"}
+        self._settings = {k: v for k, v in setup.settings.items() if k not in _ALWAYS_OFF}
 
     async def awrap_model_call(
         self,

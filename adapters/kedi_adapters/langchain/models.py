@@ -13,6 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from kedi_actors.bridge.sides import Side
 from kedi_actors.errors import ProfileError
 from kedi_actors.port import Setup
+from kedi_adapters.provider import key_in
 
 TIMEOUT_SECONDS = 600  # LangChain's default is to wait for ever.
 
@@ -101,7 +102,7 @@ def _build(name: str) -> BaseChatModel:
 
 
 def _key(variable: str, default: str | None = None) -> str:
-    if key := os.environ.get(variable) or default:
+    if key := key_in(variable) or default:
         return key
     raise LookupError(f'set {variable}. To try things without a key, use the model "offline".')
 

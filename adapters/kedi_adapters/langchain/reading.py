@@ -27,10 +27,10 @@ def commentary_and_answer(reply: AIMessage) -> tuple[list[str], Answer]:
         (phase, "".join(block["text"] for block in group))
         for (_, phase), group in itertools.groupby(texts, lambda b: (b.get("id"), b.get("phase")))
     ]
-    if calls := _raw_calls(reply):
-        return [text for _, text in messages], calls[-1]["args"] or {}
     metadata = reply.response_metadata
     check_complete(metadata.get("normalized_finish_reason") or metadata.get("finish_reason"))
+    if calls := _raw_calls(reply):
+        return [text for _, text in messages], calls[-1]["args"] or {}
     unmarked = [index for index, (phase, _) in enumerate(messages) if phase != "commentary"]
     answer = messages.pop(max(unmarked, default=-1))[1] if messages else ""
     return [text for _, text in messages], answer

@@ -179,6 +179,36 @@ async def test_an_answer_cut_short_is_not_published(server, adapter, reason, rem
         await adapter(MESSAGES).invoke(TASK)
 
 
+@each_protocol
+@pytest.mark.parametrize("call", [Call("read", path="a"), submit(1)], ids=["tool", "result"])
+async def test_a_call_cut_short_is_not_acted_on(server, adapter, model, call):
+    stage, tools = Stage(server, adapter(model)), Tools()
+    stage.cast("reviewer", Reply(call, ending="length"), tools=tools.all)
+    with pytest.raises(SubagentFailed, match="max_tokens"):
+        await stage.run("reviewer", output_type=int)
+    assert not tools.log
+
+
+@pytest.mark.parametrize(
+    ("model", "variable"), [(CHAT, "OPENAI_API_KEY"), (MESSAGES, "ANTHROPIC_API_KEY")]
+)
+async def test_a_key_is_trimmed_and_a_broken_one_is_not_quoted(
+    server, adapter, model, variable, monkeypatch
+):
+    monkeypatch.setenv(variable, "dummy\nsecret")
+    with pytest.raises(ProfileError, match=variable) as refusal:
+        await adapter(model).invoke(TASK)
+    assert "secret" not in str(refusal.value)
+    monkeypatch.setenv(variable, "dummy-secret\n")
+    server.script("", "Fine.")
+    assert await adapter(model).invoke(TASK) == "Fine."
+
+
+async def test_a_setting_cannot_turn_streaming_on(stage):
+    stage.cast("reviewer", "Fine.", settings={"stream": True})
+    assert (await stage.run("reviewer")).output == "Fine."
+
+
 async def test_cached_tokens_count_as_input_and_cost_less(server, adapter, monkeypatch):
     lifetimes = {"ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 0}
     usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 3000}
