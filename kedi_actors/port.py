@@ -28,6 +28,9 @@ T = TypeVar("T")
 Serve: TypeAlias = Callable[[Callable[[T], None]], Awaitable[None]]
 """Passes what it offers to its argument, then runs until cancelled. Its cleanup must be bounded."""
 
+Stop: TypeAlias = Callable[[], Awaitable[str | None]]
+"""Stops a backend. If that had hung, it returns what is known of why, for a timeout's error."""
+
 
 @attrs.frozen(kw_only=True)
 class Capabilities:
@@ -198,7 +201,7 @@ class Port(Protocol):
     def save(self, state: Any) -> None:
         """Keep resume state. The adapter must not change it afterwards."""
 
-    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> AbstractContextManager[None]:
+    def native_stop(self, stop: Stop) -> AbstractContextManager[None]:
         """Within this block, a teardown awaits `stop()` on Trio before it cancels the driver."""
 
 

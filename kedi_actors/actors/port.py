@@ -1,7 +1,7 @@
 """The runtime's end of the port: where an adapter's calls meet the fence and the budgets."""
 
 import functools
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -14,7 +14,7 @@ from kedi_actors.actors.mailbox import Letter
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.events import new_message_id
 from kedi_actors.policy.approval import Risk
-from kedi_actors.port import Input, Serve, ToolCall, ToolResult, ToolSpec, Worker
+from kedi_actors.port import Input, Serve, Stop, ToolCall, ToolResult, ToolSpec, Worker
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
@@ -27,7 +27,7 @@ class AttemptPort:
     """See `kedi_actors.port.OwnerPort`."""
 
     _attempt: "Attempt"
-    stop: Callable[[], Awaitable[None]] | None = None
+    stop: Stop | None = None
     admitted: int = 0
     in_flight: int = 0
     queued: int = 0
@@ -188,7 +188,7 @@ class AttemptPort:
             self._attempt.task.resume_state = state
 
     @contextmanager
-    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> Iterator[None]:
+    def native_stop(self, stop: Stop) -> Iterator[None]:
         self._attempt.fence.check()
         self.stop = stop
         try:

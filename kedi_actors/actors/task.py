@@ -248,6 +248,10 @@ class Task:
                 self.settle(self.attempt)
         self._set_alarm()
 
+    def explain_timeout(self, report: str) -> None:
+        if isinstance(self._ending, SubagentTimeout):
+            self._ending = SubagentTimeout(f"{self._ending} {report}", self.run_id)
+
     def _set_alarm(self) -> None:
         if self.outcome:
             alarms().clear(self)

@@ -9,7 +9,6 @@ The subtree shares one deadline per phase, so depth costs no time. With no nativ
 for, which is the usual case, both phases begin within the call that asked for the teardown.
 """
 
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -18,6 +17,7 @@ import trio
 from kedi_actors.actors.alarms import alarms
 from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import describe
+from kedi_actors.port import Stop
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
@@ -68,11 +68,10 @@ class Teardown:
                 pending.append(child.attempt)
 
     @trio.lowlevel.enable_ki_protection
-    async def _stop_natively(
-        self, attempt: "Attempt", stop: Callable[[], Awaitable[None]], work: Work
-    ) -> None:
+    async def _stop_natively(self, attempt: "Attempt", stop: Stop, work: Work) -> None:
         try:
-            await stop()
+            if report := await stop():
+                attempt.task.explain_timeout(report)
         except BaseException as error:  # Even a leaked asyncio.CancelledError.
             self._doubt(attempt, f"failed with {describe(error)}")
         self._answered(attempt)

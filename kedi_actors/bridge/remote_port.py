@@ -1,12 +1,12 @@
 """The port as seen from the asyncio side."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 from kedi_actors.bridge.host import Host
-from kedi_actors.port import Input, Port, Serve, ToolCall, ToolResult
+from kedi_actors.port import Input, Port, Serve, Stop, ToolCall, ToolResult
 
 T = TypeVar("T")
 
@@ -57,5 +57,5 @@ class RemotePort:
         self.state = state
         self._host.tell(self._port.save, state)
 
-    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> AbstractContextManager[None]:
+    def native_stop(self, stop: Stop) -> AbstractContextManager[None]:
         raise TypeError("Register a native stop on Trio, before crossing the bridge.")

@@ -15,11 +15,12 @@ from kedi_actors.lang.span import Span
 from kedi_actors.lang.steps import Ask, Start
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.profile import Profile
+from kedi_actors.runtime.backends import installed
 
 
 class Roster:
     def __init__(self, script: Script, host: Mapping[str, object], model: object) -> None:
-        """`host` holds the tools and handlers to use, and `model` overrides every profile's."""
+        """`host` holds tools, handlers and adapters, and `model` overrides every profile's."""
         self._host, self._model = host, model
         self._declarations: dict[str, Declaration] = {}
         for declaration in script.profiles:
@@ -86,6 +87,9 @@ class Roster:
             fields[field] = [*fields.get(field, ()), value] if entry.setting.repeats else value
         if self._model is not None:
             fields["model"] = self._model
+        has_own = any(entry.setting.field == "model" for entry in declaration.entries)
+        if not has_own and not getattr(fields.get("adapter"), "takes_model", True):
+            fields.pop("model", None)  # A model for all profiles isn't meant for a remote agent.
         with self.locating(name):
             self.profiles[name] = Profile(name, **fields)
 
@@ -98,6 +102,8 @@ class Roster:
             return server_of(entry.directive.block.span, entry.value, self._host)
         if field == "approval":
             return self._approval(name, entry.at)
+        if field == "adapter" and name not in installed():
+            return self._host.get(name, name)
         if field != "tools":
             return entry.value
         if callable(tool := self._host.get(name)):

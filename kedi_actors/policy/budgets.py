@@ -14,6 +14,7 @@ from kedi_actors.errors import BudgetExceeded
 from kedi_actors.policy.limits import (
     HARD_CAPS,
     MAX_STARTS,
+    Implied,
     RunBudget,
     SubagentUsageLimits,
     caps_tokens,
@@ -144,6 +145,8 @@ class Account:
             remedy = "The whole invocation shares that. Raise the runtime's run_budget"
         elif limit < HARD_CAPS[name]:
             remedy = "Raise it in the profile's limits or the runtime's subagent_usage_limits"
+            if isinstance(limit, Implied):  # Some adapters take no number.
+                remedy += " (None gives the most)"
         else:
             remedy = "That is the hard cap. Split the work among subagents"
         raise BudgetExceeded(

@@ -21,7 +21,8 @@ def find(adapter: object) -> Backend:
         if adapter in BY_INSTANCE.keys() - installed():
             raise ProfileError(
                 f"The {adapter} adapter needs to be told of its agent. "
-                f"Write adapter=kedi_adapters.{BY_INSTANCE[adapter]}(...)."
+                f"Write adapter=kedi_adapters.{BY_INSTANCE[adapter]}(...), or for a .kedi "
+                "program, put that in runtime_globals and give its name."
             )
         if adapter not in installed():
             is_model = ":" in adapter or adapter == "offline"

@@ -65,3 +65,12 @@ async def test_an_answer_that_the_provider_cut_short_is_not_published(adapter, r
 
     with pytest.raises(SubagentFailed, match=message):
         await adapter(FunctionModel(respond)).invoke(TASK)
+
+
+@pytest.mark.parametrize("model", [CHAT, RESPONSES, MESSAGES])
+async def test_a_call_that_the_provider_cut_short_is_not_run(server, adapter, model):
+    stage, tools = Stage(server, adapter(model)), Tools()
+    stage.cast("reviewer", Reply(Call("read", path="a"), ending="length"), tools=tools.all)
+    with pytest.raises(SubagentFailed, match="max_tokens"):
+        await stage.run("reviewer")
+    assert not tools.log

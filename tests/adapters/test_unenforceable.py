@@ -2,7 +2,15 @@
 
 import pytest
 
-from kedi_actors import CapabilityError, KediRuntime, Profile, RunBudget, tool
+from kedi_actors import (
+    CapabilityError,
+    KediRuntime,
+    Profile,
+    ProgramError,
+    RunBudget,
+    compile_program,
+    tool,
+)
 from kedi_actors import SubagentUsageLimits as Limits
 from kedi_actors.testing import ScriptedModel, call
 from kedi_adapters import A2AAdapter, ACPAdapter
@@ -64,3 +72,14 @@ async def test_so_does_the_budget_of_a_run_whose_tool_calls_it(foreign):
     budget = RunBudget(tool_calls_limit=5)
     runtime = KediRuntime([Profile("lead", tools=[consult])], model=model, run_budget=budget)
     assert (await runtime.run("lead", "Ask.")).output == "Refused."
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "offline"}])
+def test_a_program_names_it_from_its_globals_and_keeps_shared_models_from_it(foreign, options):
+    source = "> model: offline\n> profile: reviewer:\n    > adapter: outsider\n"
+
+    program = compile_program(source, runtime_globals={"outsider": foreign}, **options)
+
+    assert program._roles["reviewer"].backend is foreign
+    with pytest.raises(ProgramError, match="choose a model"):
+        compile_program(f"{source}    > model: offline\n", runtime_globals={"outsider": foreign})

@@ -63,14 +63,16 @@ class Session:
             problem = f"gave up on the prompt, with the stop reason {response.stop_reason!r}."
             raise ACPError(self._connection.report(problem))
 
-    async def cancel(self) -> None:
+    async def cancel(self) -> str | None:
         """Let it wind down by itself. Its process is stopped next, whatever it answers."""
         notification = schema.CancelNotification(session_id=self.id)
         self._connection.notify(AGENT_METHODS["session_cancel"], notification)
         with trio.move_on_after(CANCEL_SECONDS):
             await self._answered.wait()
-            return
-        logger.warning("%s", self._connection.report("didn't answer a cancel, so it is stopped."))
+            return None
+        report = self._connection.report("didn't answer a cancel, so it is stopped.")
+        logger.warning("%s", report)
+        return report
 
     async def _initialize(self) -> schema.AgentCapabilities:
         request = schema.InitializeRequest(

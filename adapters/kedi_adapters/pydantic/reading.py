@@ -10,6 +10,7 @@ from kedi_adapters import retries
 
 def commentary_and_answer(response: ModelResponse) -> tuple[list[str], str]:
     """Without tool calls, the answer is the last message not marked as commentary, if any."""
+    retries.check_complete(response.finish_reason)
     messages: list[str] = []
     unmarked = -1
     texts = (part for part in response.parts if isinstance(part, TextPart))
@@ -19,7 +20,6 @@ def commentary_and_answer(response: ModelResponse) -> tuple[list[str], str]:
         messages.append("".join(part.content for part in parts))
     if response.tool_calls:
         return messages, ""
-    retries.check_complete(response.finish_reason)
     answer = messages.pop(unmarked) if messages else ""
     return messages, answer
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ import trio
 
 from kedi_actors.bridge.service import Service
 from kedi_actors.errors import ScopeClosed, describe
-from kedi_actors.port import Port, Serve
+from kedi_actors.port import Port, Serve, Stop
 from kedi_adapters.ray.messages import Ask, Done, Reply, Tell, Withdraw
 from kedi_adapters.ray.packing import Failure, pack, unpack
 
@@ -28,7 +28,7 @@ class ProxyPort:
     ) -> None:
         self._facts, self._send, self._keep = facts, send, keep
         self._waiting: dict[int, trio.MemorySendChannel[Any]] = {}
-        self.stop: Callable[[], Awaitable[None]] | None = None
+        self.stop: Stop | None = None
         self.fenced = self.closed = False
 
     def __getattr__(self, name: str) -> Any:
@@ -54,7 +54,7 @@ class ProxyPort:
         return await self._keep(serve).offered()
 
     @contextmanager
-    def native_stop(self, stop: Callable[[], Awaitable[None]]) -> Iterator[None]:
+    def native_stop(self, stop: Stop) -> Iterator[None]:
         self.check()
         self.stop = stop
         try:

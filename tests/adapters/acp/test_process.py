@@ -62,16 +62,15 @@ async def test_a_crash_fails_only_its_own_task_with_the_end_of_stderr(stage):
     assert len(str(failure.value)) < 3000
 
 
-async def test_an_agent_that_hangs_is_killed_at_the_deadline(stage, server, clock, caplog):
+async def test_an_agent_that_hangs_is_killed_at_the_deadline(stage, server, clock):
     hung = server.script("hung", Hold())
     stage.cast("reviewer", Call("hang"), timeout=100)
     async with stage.scope(cleanup_timeout=30) as agents:
         job = await agents.start("reviewer", TASK)
         await hung.received(1)
         clock.jump(100)
-        with pytest.raises(SubagentTimeout):
+        with pytest.raises(SubagentTimeout, match=r"(?s)deadline.*Deadlocked\."):
             await job.wait()
-    assert "Deadlocked." in caplog.text
     assert stage.events.messages(job) == []
 
 
