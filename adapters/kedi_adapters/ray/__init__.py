@@ -15,6 +15,7 @@ from kedi_actors.bridge.host import Host
 from kedi_actors.errors import ProfileError
 from kedi_actors.models.prices import ModelName
 from kedi_actors.port import Driver, Setup
+from kedi_adapters.a2a import A2AAdapter
 from kedi_adapters.lazy import LazyAdapter
 
 # Each would let a worker outlive its task, serve two, or repeat a tool call.
@@ -46,6 +47,11 @@ class RayAdapter(Adapter):
             raise ProfileError(
                 f"RayAdapter takes the adapter to run in the worker, not {inner!r}. "
                 "Write RayAdapter(PydanticAdapter())."
+            )
+        if isinstance(inner, A2AAdapter):
+            raise ProfileError(
+                "An A2A agent runs elsewhere already, and killing a worker wouldn't stop it. "
+                "Use the A2AAdapter without RayAdapter."
             )
         if reserved := _RESERVED & actor_options.keys():
             raise ProfileError(

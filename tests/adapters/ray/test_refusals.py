@@ -14,7 +14,7 @@ from kedi_actors import (
     tool,
 )
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel
-from kedi_adapters import A2AAdapter, LazyAdapter, RayAdapter
+from kedi_adapters import A2AAdapter, ACPAdapter, LazyAdapter, RayAdapter
 from tests.adapters.ray.props import on_ray
 from tests.programs import run_program
 
@@ -69,6 +69,11 @@ def test_a_worker_may_not_outlive_its_task_or_start_over(option):
         on_ray(**option)
 
 
+def test_it_takes_no_agent_that_would_outlive_a_killed_worker():
+    with pytest.raises(ProfileError, match="killing a worker wouldn't stop it"):
+        RayAdapter(A2AAdapter("http://127.0.0.1:1"))
+
+
 def test_without_ray_the_error_names_the_extra():
     ended = run_program("""
         import sys, trio
@@ -82,7 +87,7 @@ def test_without_ray_the_error_names_the_extra():
 
 
 def test_it_takes_a_model_only_if_its_adapter_does():
-    adapter = RayAdapter(A2AAdapter("http://127.0.0.1:1"))
+    adapter = RayAdapter(ACPAdapter("agent"))
 
     with pytest.raises(CapabilityError, match="choose a model"):
         KediRuntime([Profile("agent", adapter=adapter, model="offline")])
@@ -90,14 +95,14 @@ def test_it_takes_a_model_only_if_its_adapter_does():
 
 async def test_a_limit_that_its_adapter_cannot_enforce_is_refused():
     limits = SubagentUsageLimits(total_tokens_limit=100)
-    profile = Profile("agent", adapter=RayAdapter(A2AAdapter("http://127.0.0.1:1")), limits=limits)
+    profile = Profile("agent", adapter=RayAdapter(ACPAdapter("agent")), limits=limits)
 
-    with pytest.raises(CapabilityError, match="a token limit, which the ray:a2a adapter can't"):
+    with pytest.raises(CapabilityError, match="a token limit, which the ray:acp adapter can't"):
         await KediRuntime([profile]).run("agent", "Go.")
 
 
 def test_it_can_do_only_what_its_adapter_can():
-    adapter = RayAdapter(LazyAdapter(lambda: A2AAdapter("http://127.0.0.1:1")))
+    adapter = RayAdapter(LazyAdapter(lambda: ACPAdapter("agent")))
 
-    with pytest.raises(CapabilityError, match="host tools, which the ray:a2a adapter can't"):
+    with pytest.raises(CapabilityError, match="host tools, which the ray:acp adapter can't"):
         KediRuntime([Profile("agent", adapter=adapter, tools=[locking_tool()])])
