@@ -16,7 +16,7 @@ class Measure:
     """None if its sample is a record of counts, which is taken once and needs no quiet machine."""
     samples: int = 1
     """In each round."""
-    rounds: int = 10
+    rounds: int = 40
     arguments: dict = field(default_factory=dict)
     quick: dict = field(default_factory=dict)
     """The arguments that --quick and the warm-up replace."""
@@ -60,7 +60,7 @@ _MEASURES = [
         "Cancel 100 parked children",
         "speed:cancel",
         _UNOBSERVED,
-        rounds=7,
+        rounds=30,
         arguments={"children": 100},
         quick={"children": 5},
     ),
@@ -74,10 +74,10 @@ _MEASURES = [
         arguments={"children": 100},
         quick={"children": 5},
     ),
-    *_scale("time", "Time", "crowds:lifetime", "ms", 3),
+    *_scale("time", "Time", "crowds:lifetime", "ms", 7),
     *_scale("memory", "Memory", "crowds:memory", "KiB", 1),
     Measure("http", "Interrupt over loopback HTTP", "speed:interrupt", _HTTP, samples=5, rounds=6),
-    Measure("yours", "Interrupt on your model", "yours:interrupt", ("yours",)),
+    Measure("yours", "Interrupt on your model", "yours:interrupt", ("yours",), rounds=10),
     Measure(
         "fire",
         "Correctness under fire",

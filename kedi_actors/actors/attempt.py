@@ -104,12 +104,14 @@ class Attempt:
                 # Shielded because only a teardown stops an attempt, in order and in bounds.
                 self._scope = self.nursery.cancel_scope
                 self._scope.shield = True
-                work = self.ledger.begin("the adapter call")
+                work, result = self.ledger.begin("the adapter call"), None
                 try:
-                    await Dialogue(self).run()
+                    result = await Dialogue(self).run()
                 except BaseException as error:
                     self._adapter_raised(error)
                 work.end()
+                if result:
+                    self.task.complete(result)
         if not self.closed:
             self._verdict = trio.Event()
             with trio.CancelScope(shield=True):  # The teardown bounds this wait.
@@ -133,7 +135,7 @@ class Attempt:
     def cancel(self) -> None:
         """Cancel the adapter call and the tools. Child tasks are shielded from this."""
         scope, self._scope = self._scope, None
-        if scope:
+        if scope and self.ledger:
             scope.cancel()
 
     def kill_workers(self) -> bool:

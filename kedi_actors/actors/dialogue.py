@@ -27,7 +27,8 @@ class Dialogue:
     _reminded: bool = False
     _repairs: int = 0
 
-    async def run(self) -> None:
+    async def run(self) -> Checked | None:
+        """The result, which must be published before any checkpoint. None if it was stopped."""
         attempt, task, port = self._attempt, self._attempt.task, self._attempt.port
         while not attempt.fence.cause:
             admitted = port.admitted
@@ -44,28 +45,28 @@ class Dialogue:
             attempt.fence.check()
             if port.admitted == admitted:  # Otherwise no budget would bound this loop.
                 raise RuntimeError("the adapter answered without making a request")
-            if not await self._finish(answer) and isinstance(answer, str) and not task.output:
+            if result := await self._finish(answer):
+                return result
+            if isinstance(answer, str) and not task.output:
                 port.say(answer)
+        return None
 
-    async def _finish(self, answer: Answer) -> bool:
-        """End the task, or return False because the model has more to read."""
+    async def _finish(self, answer: Answer) -> Checked | None:
+        """None if the model has more to read, or the task has failed."""
         attempt, task = self._attempt, self._attempt.task
         if task.mailbox:
-            return False
+            return None
         try:
             if not self._all_observed() or not (result := await self._validate(answer)):
-                return False
+                return None
             await self._join_children()
         except (UnobservedWork, InvalidResult, CleanupTimeout) as error:
             attempt.fence.check()
             task.fail(error)
-            return True
+            return None
         # No checkpoint from here on: a message is either seen now or refused as `task_finished`.
         attempt.fence.check()
-        if task.mailbox:
-            return False
-        task.complete(result)
-        return True
+        return None if task.mailbox else result
 
     def _all_observed(self) -> bool:
         task, owner = self._attempt.task, self._attempt.owner
