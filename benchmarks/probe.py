@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import anyio
 
-TASK, REDIRECT, ANSWER = "Review the export endpoint.", "Only authentication.", "All is well."
+TASK, REDIRECT, ANSWER = "Check the nightly backups.", "Just the restores.", "All is well."
 
 
 class Call(NamedTuple):

@@ -25,7 +25,7 @@ from tests.test_examples import ROOT, python
 
 EXAMPLE = ROOT / "docs/examples/mixed_tree.py"
 TEAM = {"writer": "langchain", "reviewer": "claude", "tester": "codex"}
-REDIRECT = "Review only authorization."
+REDIRECT = "Look at the restores instead."
 
 
 @pytest.mark.parametrize(
@@ -104,18 +104,18 @@ def test_the_example_runs_offline_and_says_so():
 
 def test_the_example_runs_on_the_real_sdks(server, monkeypatch, capsys):
     def review(request):
-        return "Tokens are unchecked." if "Change of scope" in request.text else Hold()
+        return "Sizes are unchecked." if "Change of scope" in request.text else Hold()
 
     lead = server.script("Call ask_the_team", Call("ask_the_team"), "Hold the release.")
-    server.script("release note", "Exports are here.")
+    server.script("release note", "Photos are here.")
     server.script("security concern", review)
-    server.script("Plan the tests", "Try an old token.")
+    server.script("Plan the tests", "Try a huge file.")
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), "--models", RESPONSES, MESSAGES])
 
     runpy.run_path(str(EXAMPLE), run_name="__main__")
 
-    reports = ["Exports are here.", "Tokens are unchecked.", "Try an old token."]
+    reports = ["Photos are here.", "Sizes are unchecked.", "Try a huge file."]
     assert order(lead.requests[1], *reports) == reports
     printed = capsys.readouterr().out
-    assert "reviewer    claude    revision 1  final: 'Tokens are unchecked.'" in printed
+    assert "reviewer    claude    revision 1  final: 'Sizes are unchecked.'" in printed
     assert printed.endswith("The tree used 6 of its 20 requests.\n")

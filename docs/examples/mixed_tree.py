@@ -19,8 +19,8 @@ from kedi_actors import (
     tool,
 )
 
-CHANGE = "The change: add an export endpoint. Existing access tokens keep their permissions."
-NEW_SCOPE = "Change of scope: review only access-token authorization."
+CHANGE = "The change: customers can upload a photo, which is resized on the server."
+NEW_SCOPE = "Change of scope: look only at oversized uploads."
 REQUESTS = 20
 
 

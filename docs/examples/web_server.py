@@ -2,7 +2,7 @@
 
     uv run docs/examples/web_server.py
     curl -N -d 'Plan the release.' localhost:8000/tasks
-    curl -d 'Only the migration.' localhost:8000/tasks/RUN_ID/redirect     # in another terminal
+    curl -d 'Just the restores.' localhost:8000/tasks/RUN_ID/redirect     # in another terminal
 
 It listens on loopback only and has no authentication.
 """

@@ -16,7 +16,7 @@ class TaskStatistics:
     status: Status
     revision: int
     waiting_on: str
-    """For people to read, such as "model" or "tool read_diff"."""
+    """For people to read, such as "model" or "tool read_file"."""
     pending_messages: int
     usage: Usage
 

@@ -15,17 +15,17 @@ def offline(**options):
 
 
 async def test_it_says_that_it_is_a_stand_in_and_quotes_its_input(autojump_clock):
-    done = await offline().run("a", "Review\n  the export.")
-    assert done.output == "[offline stand-in] Received: Review the export."
+    done = await offline().run("a", "Check\n  the backups.")
+    assert done.output == "[offline stand-in] Received: Check the backups."
 
 
 async def test_its_placeholders_show_input_that_came_while_it_was_thinking(autojump_clock):
     async with offline().subagents() as agents:
         job = await agents.start("a", "Review it.", output_type=Review)
         await trio.sleep(0.1)
-        await job.send("Only authentication.", interrupt=True)
+        await job.send("Just the restores.", interrupt=True)
         done = await job.wait()
-    assert done.output.verdict == "[offline stand-in] Received: Review it. | Only authentication."
+    assert done.output.verdict == "[offline stand-in] Received: Review it. | Just the restores."
     assert 3 <= done.output.score <= 5
 
 

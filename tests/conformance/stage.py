@@ -9,7 +9,7 @@ import trio
 from kedi_actors import KediRuntime, Profile, tool
 from tests.conformance.recorder import Recorder
 
-TASK = "Review the export endpoint."
+TASK = "Check the nightly backups."
 DELIVERED = ["admitted", "delivered"]
 UNDELIVERED = ["admitted", "undelivered"]
 

@@ -5,8 +5,8 @@ from tests.model_server import Hold
 
 pytestmark = pytest.mark.needs("live_input")
 
-EVIDENCE = "Include the migration notes."
-REDIRECT = "Review only authentication."
+EVIDENCE = "One disk was swapped."
+REDIRECT = "Look at the restores instead."
 
 
 @pytest.mark.needs("tools")
@@ -70,7 +70,7 @@ async def test_input_that_races_the_finish_arrives_exactly_once_or_is_refused(st
 
 async def test_an_interrupt_abandons_the_request_and_spares_a_sibling(stage):
     stale, writing = Hold("Stale."), Hold("A note.")
-    script = stage.cast("reviewer", stale, "Authentication is fine.")
+    script = stage.cast("reviewer", stale, "The restores work.")
     writer = stage.cast("writer", writing)
     async with stage.scope() as agents:
         job, sibling = await agents.start("reviewer", TASK), await agents.start("writer", TASK)
@@ -83,7 +83,7 @@ async def test_an_interrupt_abandons_the_request_and_spares_a_sibling(stage):
         result = await job.wait()
         writing.release()
         assert (await sibling.wait()).output == "A note."
-    assert (result.output, result.usage.requests) == ("Authentication is fine.", 2)
+    assert (result.output, result.usage.requests) == ("The restores work.", 2)
     assert order(script.requests[1], TASK, EVIDENCE, REDIRECT) == [TASK, EVIDENCE, REDIRECT]
     assert len(writer.requests) == 1
     assert stage.events.states(job) == ["started", "completed"]

@@ -44,7 +44,7 @@ async def test_leaving_the_scope_abandons_the_request_and_reports_unread_input(s
     async with stage.scope(fail_closed=False) as agents:
         job = await agents.start("reviewer", TASK)
         await thinking.reached()
-        await job.send("Include the migration notes.")
+        await job.send("One disk was swapped.")
     await thinking.abandoned()
     assert stage.events.inputs(job) == [DELIVERED, UNDELIVERED]
 

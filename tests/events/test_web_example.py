@@ -22,12 +22,12 @@ def test_the_web_server_streams_takes_a_redirect_and_tears_down_on_disconnect():
         with post(address, "/tasks", "Plan the release.") as stream:
             path = f"/tasks/{json.loads(stream.readline())['run_id']}/redirect"
             assert server.stdout.readline() == "search_archive has started\n"
-            with post(address, path, "Only the migration.") as receipt:
+            with post(address, path, "Just the restores.") as receipt:
                 assert json.load(receipt)["status"] == "interrupt_requested"
             *_, ending, outcome = map(json.loads, stream)
         assert server.stdout.readline() == "search_archive has stopped\n"
         assert (ending["state"], ending["revision"]) == ("completed", 1)
-        assert "Only the migration." in outcome["result"]
+        assert "Just the restores." in outcome["result"]
 
         with post(address, "/tasks", " ") as stream:
             assert "isn't blank" in json.load(stream)["error"]

@@ -12,7 +12,7 @@ from tests.adapters.harnesses.stage import names
 from tests.conformance.stage import TASK, order
 from tests.model_server import Call, Hold
 
-REDIRECT = "Review only authentication."
+REDIRECT = "Look at the restores instead."
 STUBBORN = "trap '' TERM; setsid sleep 600 & echo > started; sleep 600"
 
 

@@ -11,7 +11,7 @@ from tests.adapters.codex.props import SCRIPTING, UNKNOWN, app_server, call
 from tests.conformance.stage import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply, Text
 
-EVIDENCE = "Include the migration notes."
+EVIDENCE = "One disk was swapped."
 
 
 def turn_of(request):

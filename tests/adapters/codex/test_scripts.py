@@ -8,7 +8,7 @@ from tests.adapters.codex.props import alive, app_server, both_routes, call, js,
 from tests.conformance.stage import TASK, Tools, order
 from tests.model_server import Hold
 
-REDIRECT = "Review only authentication."
+REDIRECT = "Look at the restores instead."
 READ, SCAN = js("read", {"path": "a.py"}), js("scan", {})
 
 

@@ -15,7 +15,7 @@ from tests.conformance.stage import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply, Status
 from tests.test_telemetry import Sdk
 
-EVIDENCE = "Include the migration notes."
+EVIDENCE = "One disk was swapped."
 PROVIDERS = {"claude": "anthropic", "codex": "openai"}
 
 

@@ -7,7 +7,7 @@ from tests.conformance.backend import MESSAGES
 from tests.conformance.stage import TASK, order
 from tests.model_server import Call
 
-REDIRECT = "Review only authentication."
+REDIRECT = "Look at the restores instead."
 
 
 async def test_claude_runs_in_a_worker_and_resumes_in_the_next(server, board, tmp_path):
