@@ -29,7 +29,8 @@ class KediRuntime:
     """Runs the given profiles. Building one checks their graph and starts nothing.
 
     `adapter` and `model` serve profiles that name none. `subagent_usage_limits` and
-    `subagent_timeout` bind each child, and `run_budget` each whole invocation.
+    `subagent_timeout` bind each child whose profile has no `limits` or `timeout` of its own, and
+    `run_budget` binds each whole invocation.
     """
 
     def __init__(
