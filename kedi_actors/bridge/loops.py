@@ -7,6 +7,7 @@ an HTTP client dies with the first loop that it was used on.
 import asyncio
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
@@ -38,7 +39,9 @@ def start(bridge: Bridge, ready: Callable[[Loop], None]) -> None:
     if bridge == "thread":
         trio.lowlevel.spawn_system_task(_serve_on_thread, ready)
     else:
-        import trio_asyncio  # Patches asyncio for the whole process, so not before it's needed.
+        # On 3.12 and 3.13 it uses deprecated names. As errors, they would leave it half imported.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            import trio_asyncio  # Patches asyncio for the whole process, so not before it's needed.
 
         trio.lowlevel.spawn_system_task(_serve_inside_trio, trio_asyncio.open_loop, ready)
 

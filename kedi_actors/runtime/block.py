@@ -18,6 +18,7 @@ from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.bridge.loops import Bridge
 from kedi_actors.errors import KediError, StateError, UnobservedWork
 from kedi_actors.events import Emitter, RunState
+from kedi_actors.log import logger
 from kedi_actors.policy.budgets import Account
 from kedi_actors.runtime.leases import lease
 from kedi_actors.runtime.scope import SubagentScope
@@ -124,6 +125,12 @@ class Block:
         owner.closed = True
         for task in list(owner.live):
             task.cancel("its scope closed")
+        if self._ending == "completed" and (unread := len(owner.mailbox)):
+            logger.warning(
+                "A scope of %r ended with %d of its children's messages unread.",
+                owner.profile,
+                unread,
+            )
         owner.mailbox.close()
 
     async def _store_endings(self, archive: "Archive") -> None:

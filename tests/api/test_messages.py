@@ -58,3 +58,13 @@ async def test_children_may_fill_only_half_of_a_mailbox(message, fit):
         assert len(await agents.receive_messages()) == fit
     reasons = [reply(worker.model.requests[1], n)["reason"] for n in range(fit + 1)]
     assert reasons.count("queue_full") == 1
+
+
+@pytest.mark.parametrize("read", [True, False])
+async def test_a_scope_warns_of_messages_that_it_never_took(caplog, read):
+    runtime, _ = team(agent("worker", tell("One."), "Done."))
+    async with runtime.subagents("lead") as agents:
+        await (await agents.start("worker", "Go.")).wait()
+        if read:
+            await agents.receive_messages()
+    assert ("1 of its children's messages unread" in caplog.text) is not read
