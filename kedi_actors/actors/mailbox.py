@@ -82,6 +82,10 @@ class Mailbox:
     def put_task(self, task: str) -> None:
         self._put(Letter(new_message_id(), task, None))
 
+    def seal(self) -> None:
+        """Refuse all further input. News of a delivery may still be on its way from a worker."""
+        self._closed = True
+
     def close(self) -> None:
         """Refuse all further input, and report what was never delivered."""
         self._closed = True

@@ -198,7 +198,7 @@ class Task:
         if not self._advance(Event.END):
             return False
         self._ending, self._deadline = ending, math.inf
-        self.mailbox.close()
+        self.mailbox.seal()
         if isinstance(ending, SubagentCancelled | SubagentTimeout):
             self._count_stragglers()
         if self.attempt.teardown and self.attempt.teardown.joining:

@@ -14,6 +14,7 @@ from kedi_actors import (
 from kedi_actors.adapter import Adapter
 from kedi_actors.port import ToolCall, ToolResult
 from tests.actors.props import settle
+from tests.conformance.recorder import Recorder
 
 
 class Harness(Adapter):
@@ -122,3 +123,28 @@ async def test_offline_stands_in_for_a_harness_without_starting_it():
     harness = Harness()
     done = await harness.runtime(model="offline").run("worker", "Work.")
     assert (done.output, harness.log) == ("[offline stand-in] Received: Work.", [])
+
+
+async def test_a_delivery_that_is_heard_of_during_a_cancel_is_not_reported_undelivered():
+    working, sent, events = trio.Event(), trio.Event(), Recorder()
+
+    async def confirm_late(port):
+        working.set()
+        await sent.wait()
+        [message] = await port.take_input()
+        try:
+            await trio.sleep_forever()
+        finally:
+            port.confirm_delivery([message.id])
+
+    with events.listening():
+        async with (
+            Harness(confirm_late, shutdown=0).runtime().subagents(fail_closed=False) as agents
+        ):
+            job = await agents.start("worker", "Go.")
+            await working.wait()
+            await job.send("This one left.")
+            sent.set()
+            await settle()
+            await job.send("This one didn't.")
+    assert [states[-1] for states in events.inputs(job)] == ["delivered"] * 2 + ["undelivered"]
