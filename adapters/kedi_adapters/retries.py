@@ -22,10 +22,20 @@ _CUT_SHORT = {
     "refusal": "the model refused to go on. Reword the task",
     "error": "the provider failed part of the way through",
 }
+_PROVIDERS_WORDS = {
+    "max_output_tokens": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context_exceeded",
+}
 
 
 def may_pass(status: int) -> bool:
     return status in (408, 429) or status >= 500
+
+
+def finish_reason_for(stop_reason: str) -> str:
+    """A provider's own word for why a response ended, as `check_complete` knows it."""
+    return _PROVIDERS_WORDS.get(stop_reason, stop_reason)
 
 
 def check_complete(finish_reason: str | None) -> None:

@@ -44,19 +44,19 @@ class Backlog:
         if isinstance(events[0], AgentMessageEvent):
             size = sum(text.size(e.content) for e in events if isinstance(e, AgentMessageEvent))
             if events[0].phase == "commentary":
-                self._comment((self._places, size, events), size)
+                self._comment(size, events)
                 return
         self._control.append((self._places, size, events))
         self._control_size += size
         if len(self._control) > MAX_CONTROL_EVENTS or self._control_size > MAX_CONTROL_BYTES:
             self.pressing = self.too_long = True
 
-    def _comment(self, entry: _Entry, size: int) -> None:
+    def _comment(self, size: int, events: Sequence[AgentEvent]) -> None:
         lane = self._commentary
         if size > MAX_BYTES:
             self.pressing = self.dropped = True
             return
-        lane.append(entry)
+        lane.append((self._places, size, events))
         self._commentary_size += size
         self.pressing |= len(lane) > MAX_MESSAGES // 8 or self._commentary_size > MAX_BYTES // 8
         while len(lane) > MAX_MESSAGES or self._commentary_size > MAX_BYTES:

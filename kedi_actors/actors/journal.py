@@ -6,7 +6,6 @@ it runs on, so no cancellation can come between a result and the record of it.
 
 import contextvars
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -37,9 +36,8 @@ class Call:
     """For a call that the backend runs itself, the arguments that it may use."""
 
     def info(self) -> RunInfo:
-        task = self.attempt.task
-        cwd = task.ceiling.cwd or Path.cwd()
-        return RunInfo(task.run_id, self.attempt.revision, cwd, self.request.id)
+        attempt = self.attempt
+        return RunInfo(attempt.task.run_id, attempt.revision, attempt.port.cwd, self.request.id)
 
     def begin(self) -> None:
         """The last check before the tool has any effect."""

@@ -76,6 +76,19 @@ class Tools:
         self.all = [read, scan]
 
 
+def meeting():
+    """A tool, `meet`, that returns only if its "left" and "right" calls run side by side."""
+    arrived = {"left": trio.Event(), "right": trio.Event()}
+
+    @tool(risk="read_only")
+    async def meet(me: str, other: str) -> str:
+        arrived[me].set()
+        await arrived[other].wait()
+        return f"{me} met {other}"
+
+    return meet
+
+
 def order(request, *texts):
     """The given texts as they occur in a request, with any repeats."""
     return re.findall("|".join(map(re.escape, texts)), request.text)

@@ -1,8 +1,7 @@
 import pytest
-import trio
 
 from kedi_actors import tool
-from tests.conformance.stage import Tools
+from tests.conformance.stage import Tools, meeting
 
 pytestmark = pytest.mark.needs("tools")
 
@@ -16,19 +15,11 @@ async def test_the_model_sees_a_tools_schema_and_then_its_result(stage, backend)
 
 
 async def test_the_calls_of_one_response_run_side_by_side(stage, backend):
-    arrived = {"left": trio.Event(), "right": trio.Event()}
-
-    @tool(risk="read_only")
-    async def meet(me: str, other: str) -> str:
-        arrived[me].set()
-        await arrived[other].wait()
-        return f"{me} met {other}"
-
     calls = [
         backend.call("meet", me="left", other="right"),
         backend.call("meet", me="right", other="left"),
     ]
-    script = stage.cast("reviewer", calls, "Fine.", tools=[meet])
+    script = stage.cast("reviewer", calls, "Fine.", tools=[meeting()])
     await stage.run("reviewer")
     assert "left met right" in script.requests[1].text
     assert "right met left" in script.requests[1].text

@@ -14,6 +14,7 @@ from kedi_actors.errors import ProfileError
 from kedi_actors.port import RESULT_TOOL, Setup
 from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement, check_sandbox
 from kedi_adapters.claude.session import Session
+from kedi_adapters.settings import checked_settings
 
 BINARY = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
 SERVER = "host"
@@ -78,14 +79,7 @@ class Launch:
                 f"{who} has {problem}. The claude adapter needs the name of an Anthropic model, "
                 'such as "anthropic:claude-sonnet-4-6".'
             )
-        try:
-            settings = Settings.model_validate(dict(setup.settings))
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise ProfileError(
-                f"{who} can't use the setting {first['loc'][0]!r}: {first['msg']}. The claude "
-                f"adapter takes {', '.join(Settings.model_fields)}."
-            ) from None
+        settings = checked_settings(Settings, setup, "claude")
         if not BINARY.is_file():
             raise ProfileError(
                 "This claude-agent-sdk came without its binary, and no other is ever used. On "

@@ -11,8 +11,7 @@ from kedi_actors import text
 from kedi_actors.port import Port
 from kedi_adapters.claude.session import Block
 from kedi_adapters.provider import ProviderError
-
-_REASONS = {"max_tokens": "length", "model_context_window_exceeded": "context_exceeded"}
+from kedi_adapters.retries import finish_reason_for
 
 
 @attrs.define
@@ -34,7 +33,7 @@ class Response:
                     for field in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
                         blocks[index][field] = blocks[index].get(field, "") + delta[field]
                 case {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}:
-                    self.finish_reason = _REASONS.get(reason, reason)
+                    self.finish_reason = finish_reason_for(reason)
                     self._count(usage)
                 case {"type": "error", "error": error}:
                     problem = f"the provider broke off with {text.json_line(error)}"

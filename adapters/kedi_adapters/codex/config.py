@@ -15,6 +15,7 @@ from kedi_actors.errors import ProfileError
 from kedi_actors.port import Port, Setup
 from kedi_adapters.codex import hook, sandbox
 from kedi_adapters.codex.home import Home
+from kedi_adapters.settings import checked_settings
 
 _OWN_TOOLS = re.compile(
     "Bash|apply_patch|exec|exec_command|mcp|mcp__.*|shell_command|wait|write_stdin"
@@ -46,14 +47,7 @@ class Config:
 
     @classmethod
     def of(cls, setup: Setup) -> "Config":
-        try:
-            settings = Settings.model_validate(dict(setup.settings))
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise ProfileError(
-                f"Profile {setup.profile!r} can't use the setting {first['loc'][0]!r}: "
-                f"{first['msg']}. The codex adapter takes {', '.join(Settings.model_fields)}."
-            ) from None
+        settings = checked_settings(Settings, setup, "codex")
         _check_names(f"Profile {setup.profile!r}", setup.bodies)
         return cls(_model_name(setup), setup.instructions, settings.model_dump(exclude_none=True))
 

@@ -10,12 +10,7 @@ from dspy.lm15 import Message, RefusalPart, Response, TextPart, ToolCallPart, to
 
 from kedi_actors.events import new_message_id
 from kedi_actors.port import RESULT_RECEIVED, Answer, ToolCall, ToolResult
-
-_ENDINGS = {
-    "max_output_tokens": "length",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "context_exceeded",
-}
+from kedi_adapters.retries import finish_reason_for
 
 
 def dump(messages: Sequence[Message]) -> Any:
@@ -40,7 +35,7 @@ def finish_reason(response: Response) -> str:
             | {"incomplete_details": {"reason": str(reason)}}
             | {"choices": [{"finish_reason": str(reason)}]}
         ) if response.tool_calls:
-            return _ENDINGS.get(reason, reason)
+            return finish_reason_for(reason)
     return str(response.finish_reason)
 
 

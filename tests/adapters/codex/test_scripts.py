@@ -1,11 +1,10 @@
 """Host tools, as a model that Codex knows reaches them: from JavaScript."""
 
 import pytest
-import trio
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits, tool
 from tests.adapters.codex.props import alive, app_server, both_routes, call, js, script
-from tests.conformance.stage import TASK, Tools, order
+from tests.conformance.stage import TASK, Tools, meeting, order
 from tests.model_server import Hold
 
 REDIRECT = "Look at the restores instead."
@@ -13,17 +12,10 @@ READ, SCAN = js("read", {"path": "a.py"}), js("scan", {})
 
 
 async def test_a_script_calls_host_tools_side_by_side_and_each_call_is_counted(stage):
-    arrived = {"left": trio.Event(), "right": trio.Event()}
-
-    @tool(risk="read_only")
-    async def meet(me: str, other: str) -> str:
-        arrived[me].set()
-        await arrived[other].wait()
-        return f"{me} met {other}"
-
-    left, right = (js("meet", {"me": a, "other": b}) for a, b in (arrived, reversed(arrived)))
+    left = js("meet", {"me": "left", "other": "right"})
+    right = js("meet", {"me": "right", "other": "left"})
     step = script(f"text(await Promise.all([{left}, {right}]))")
-    requests = stage.cast("reviewer", step, "Fine.", tools=[meet]).requests
+    requests = stage.cast("reviewer", step, "Fine.", tools=[meeting()]).requests
     usage = (await stage.run("reviewer")).usage
     assert set(requests[0].tools) == {"exec", "wait"}
     assert '["left met right","right met left"]' in requests[1].results[0].text
