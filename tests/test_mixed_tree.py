@@ -19,7 +19,7 @@ from kedi_actors import (
     observe_agent_events,
 )
 from tests.conformance.backend import MESSAGES, RESPONSES
-from tests.conformance.stage import order
+from tests.conformance.fixtures import order
 from tests.model_server import Call, Hold
 from tests.test_examples import ROOT, python
 

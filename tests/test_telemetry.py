@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from kedi_actors import CleanupTimeout, KediRuntime, Profile, SubagentFailed, tool
 from kedi_actors.actors import tracing
 from kedi_actors.testing import ScriptedModel, call
-from tests.actors.props import Park, settle, worker
+from tests.actors.tools import Park, settle, worker
 from tests.conformance.backend import CHAT
 from tests.model_server import Call, Status
 from tests.programs import run_program
@@ -153,7 +153,7 @@ async def test_interrupts_rejections_and_cleanup_timeouts_are_measured(sdk, auto
 def test_nothing_is_traced_or_loaded_until_the_application_sets_an_sdk_up():
     done = run_program("""
         import sys, trio
-        from tests.actors.props import worker
+        from tests.actors.tools import worker
 
         def traced():
             trio.run(worker("Done.")[0].run, "worker", "Go.")

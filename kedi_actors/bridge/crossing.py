@@ -61,7 +61,7 @@ class Signal:
             raise cancelled
 
 
-class Errand(Generic[T]):
+class CrossLoopCall(Generic[T]):
     """One call that runs in a Trio run on behalf of a caller outside it, in the caller's context.
 
     The caller always outlasts it, so the call is still nested in the caller even though Trio sees
@@ -123,7 +123,7 @@ class Errand(Generic[T]):
             self._end()
 
 
-class HeldFromAfar(Generic[T]):
+class CrossLoopContext(Generic[T]):
     """Holds a Trio context manager open in a Trio run, for a caller outside it."""
 
     def __init__(
@@ -134,18 +134,18 @@ class HeldFromAfar(Generic[T]):
 
     async def __aenter__(self) -> T:
         self._entered = Signal()
-        self._errand = Errand(self._token, self._hold, on_end=self._entered.set)
+        self._call = CrossLoopCall(self._token, self._hold, on_end=self._entered.set)
         try:
             await self._entered.wait()
             if not self._values:
-                await self._errand.result()
+                await self._call.result()
         except BaseException:
-            await self._errand.stop()
+            await self._call.stop()
             raise
         return self._values.pop()
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._errand.stop()
+        await self._call.stop()
 
     async def _hold(self) -> None:
         async with self._manager as value:

@@ -15,7 +15,7 @@ import sniffio
 import trio
 
 from kedi_actors.bridge import loops
-from kedi_actors.bridge.crossing import Errand, HeldFromAfar, Signal, post
+from kedi_actors.bridge.crossing import CrossLoopCall, CrossLoopContext, Signal, post
 from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop, Side, TrioSide
 from kedi_actors.bridge.trio_thread import TrioThread
 
@@ -50,7 +50,7 @@ class Host:
         """
         if self.at_home():
             return await fn(*args)
-        return await Errand(self.token, functools.partial(fn, *args)).result(undo)
+        return await CrossLoopCall(self.token, functools.partial(fn, *args)).result(undo)
 
     def tell(self, fn: Callable[..., object], *args: Any) -> None:
         """Run a plain function at home, ahead of any later `tell` or `call` by this caller."""
@@ -61,7 +61,7 @@ class Host:
 
     def enter(self, manager: AbstractAsyncContextManager[T]) -> AbstractAsyncContextManager[T]:
         """Hold a Trio context manager open at home. The exit can't be cancelled."""
-        return manager if self.at_home() else HeldFromAfar(self.token, manager)
+        return manager if self.at_home() else CrossLoopContext(self.token, manager)
 
     # From home only.
 

@@ -6,7 +6,7 @@ import trio
 from kedi_actors import Profile, ScopeClosed, SubagentCancelled, tool
 from kedi_actors.port import ToolCall
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
-from tests.actors.props import Block, Park, scripted, settle, worker
+from tests.actors.tools import Block, Park, scripted, settle, worker
 
 
 class Deaf(ScriptedAdapter):

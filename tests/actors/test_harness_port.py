@@ -13,7 +13,7 @@ from kedi_actors import (
 )
 from kedi_actors.adapter import Adapter
 from kedi_actors.port import ToolCall, ToolResult
-from tests.actors.props import settle
+from tests.actors.tools import settle
 from tests.conformance.recorder import Recorder
 
 

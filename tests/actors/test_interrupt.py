@@ -3,7 +3,7 @@ import trio
 
 from kedi_actors import BudgetExceeded, Profile, SubagentCancelled, SubagentUsageLimits, tool
 from kedi_actors.testing import ScriptedModel, call, result
-from tests.actors.props import Block, Park, scripted, settle, worker
+from tests.actors.tools import Block, Park, scripted, settle, worker
 
 
 async def steps(count):

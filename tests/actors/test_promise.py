@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from kedi_actors import BudgetExceeded, KediError, Profile, current_run, events, tool
 from kedi_actors.testing import ScriptedModel, call
-from tests.actors.props import NativeStop, scripted, settle, stragglers_gone
+from tests.actors.tools import NativeStop, scripted, settle, stragglers_gone
 
 CLEANUP_TIMEOUT = 5
 

@@ -12,7 +12,7 @@ from kedi_actors import (
     tool,
 )
 from kedi_actors.testing import ScriptedModel, call
-from tests.actors.props import (
+from tests.actors.tools import (
     Block,
     NativeStop,
     Park,

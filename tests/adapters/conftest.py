@@ -2,7 +2,7 @@ import pytest
 
 from kedi_adapters import DirectAdapter, PydanticAdapter
 from tests.conformance.backend import CHAT
-from tests.conformance.stage import Stage
+from tests.conformance.fixtures import Scenario
 
 
 @pytest.fixture(params=[DirectAdapter, PydanticAdapter], ids=lambda adapter: adapter.name)
@@ -12,6 +12,6 @@ def adapter(request):
 
 
 @pytest.fixture
-def stage(adapter, server):
-    yield Stage(server, adapter(CHAT))
+def scenario(adapter, server):
+    yield Scenario(server, adapter(CHAT))
     assert not server.refusals

@@ -4,7 +4,7 @@ import pytest
 
 from kedi_actors import KediRuntime, Profile
 from kedi_adapters import DirectAdapter, PydanticAdapter
-from tests.actors.props import settle
+from tests.actors.tools import settle
 from tests.conformance.backend import CHAT
 from tests.model_server import Hold, Status
 

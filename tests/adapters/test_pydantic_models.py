@@ -13,7 +13,7 @@ from kedi_actors.testing import ScriptedModel, call, result, tokens
 from kedi_adapters import DirectAdapter, PydanticAdapter
 from kedi_adapters.pydantic import models
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
-from tests.conformance.stage import TASK, Stage, Tools
+from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call
 
 
@@ -96,21 +96,21 @@ async def test_an_adapter_works_alone(server, adapter):
 async def test_a_profiles_settings_reach_the_request_over_the_models_own(server, adapter):
     model = infer_model(CHAT)
     model = type(model)("gpt-4o-mini", provider=model.provider, settings={"seed": 1, "top_p": 0.9})
-    stage = Stage(server, adapter(model))
+    scenario = Scenario(server, adapter(model))
     settings = {"temperature": 0.25, "seed": 2, "extra_headers": {"X-Team": "review"}}
-    script = stage.cast("reviewer", "Fine.", settings=settings)
-    await stage.run("reviewer")
+    script = scenario.profile("reviewer", "Fine.", settings=settings)
+    await scenario.run("reviewer")
     [request] = script.requests
     assert [request.body[name] for name in ("temperature", "seed", "top_p")] == [0.25, 2, 0.9]
     assert request.headers["x-team"] == "review"
 
 
 async def test_a_thinking_model_can_give_a_structured_result(server, adapter):
-    stage = Stage(server, adapter(MESSAGES))
+    scenario = Scenario(server, adapter(MESSAGES))
     settings = {"anthropic_thinking": {"type": "enabled", "budget_tokens": 1024}}
     answer = Call("submit_result", task_summary="Done.", final_result=1)
-    script = stage.cast("reviewer", answer, settings=settings)
-    assert (await stage.run("reviewer", output_type=int)).output == 1
+    script = scenario.profile("reviewer", answer, settings=settings)
+    assert (await scenario.run("reviewer", output_type=int)).output == 1
     assert script.requests[0].body["tool_choice"]["type"] == "auto"  # Or the provider refuses it.
 
 

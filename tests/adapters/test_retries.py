@@ -6,7 +6,7 @@ from pydantic_ai.exceptions import ModelHTTPError
 from kedi_actors import BudgetExceeded, SubagentFailed, SubagentUsageLimits
 from kedi_adapters import retries
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
-from tests.conformance.stage import DELIVERED, TASK, Stage, order
+from tests.conformance.fixtures import DELIVERED, TASK, Scenario, order
 from tests.model_server import Hold, Status
 
 
@@ -25,29 +25,29 @@ def test_pauses_double_until_the_fourth_failure():
 async def test_every_try_is_counted_because_the_provider_makes_none_of_its_own(
     server, adapter, model, short_pauses
 ):
-    stage = Stage(server, adapter(model))
+    scenario = Scenario(server, adapter(model))
     steps = [Status(429), Status(500), Status(529), "Fine."]
-    script = stage.cast("reviewer", *steps, settings={"max_retries": 5})
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", *steps, settings={"max_retries": 5})
+    async with scenario.running("reviewer") as job:
         assert (await job.wait()).usage.requests == 4
     assert [request.user_texts for request in script.requests] == [[TASK]] * 4
-    assert stage.events.inputs(job) == [DELIVERED]
+    assert scenario.events.inputs(job) == [DELIVERED]
 
 
 @pytest.mark.parametrize(
     ("status", "tries"), [(Status(503), 4), (Status(401), 1), (Status(429, retry_after=3600), 1)]
 )
-async def test_a_lasting_error_fails_the_run(stage, status, tries, short_pauses):
-    script = stage.cast("reviewer", lambda request: status)
+async def test_a_lasting_error_fails_the_run(scenario, status, tries, short_pauses):
+    script = scenario.profile("reviewer", lambda request: status)
     with pytest.raises(SubagentFailed, match=str(status.code)) as failure:
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert isinstance(failure.value.__cause__, ModelHTTPError)
     assert len(script.requests) == tries
 
 
-async def test_a_dropped_connection_is_tried_again(stage, short_pauses):
-    stage.cast("reviewer", HangUp(), "Fine.")
-    assert (await stage.run("reviewer")).usage.requests == 2
+async def test_a_dropped_connection_is_tried_again(scenario, short_pauses):
+    scenario.profile("reviewer", HangUp(), "Fine.")
+    assert (await scenario.run("reviewer")).usage.requests == 2
 
 
 class HangUp(Hold):
@@ -55,29 +55,29 @@ class HangUp(Hold):
         raise ConnectionAbortedError
 
 
-async def test_no_try_comes_before_retry_after(stage, short_pauses):
+async def test_no_try_comes_before_retry_after(scenario, short_pauses):
     times = []
 
     def timed(step):
         return lambda request: times.append(time.monotonic()) or step
 
-    stage.cast("reviewer", timed(Status(429, retry_after=1)), timed("Fine."))
-    await stage.run("reviewer")
+    scenario.profile("reviewer", timed(Status(429, retry_after=1)), timed("Fine."))
+    await scenario.run("reviewer")
     assert times[1] - times[0] >= 1
 
 
-async def test_tries_stop_at_the_request_limit(stage, short_pauses):
+async def test_tries_stop_at_the_request_limit(scenario, short_pauses):
     limits = SubagentUsageLimits(request_limit=2)
-    script = stage.cast("reviewer", lambda request: Status(500), limits=limits)
+    script = scenario.profile("reviewer", lambda request: Status(500), limits=limits)
     with pytest.raises(BudgetExceeded, match="request_limit=2"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert len(script.requests) == 2
 
 
-async def test_a_pause_holds_no_slot_and_ends_at_an_interrupt(stage):
-    script = stage.cast("reviewer", Status(429, retry_after=60), "Fine.", timeout=30)
-    stage.cast("writer", "A note.")
-    async with stage.scope(max_concurrent_requests=1) as agents:
+async def test_a_pause_holds_no_slot_and_ends_at_an_interrupt(scenario):
+    script = scenario.profile("reviewer", Status(429, retry_after=60), "Fine.", timeout=30)
+    scenario.profile("writer", "A note.")
+    async with scenario.scope(max_concurrent_requests=1) as agents:
         job = await agents.start("reviewer", TASK)
         await script.received(1)
         await (await agents.start("writer", "Write a note.")).wait()

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from kedi_actors import ProfileError, UnobservedWork
-from tests.api.cast import after, agent, scripted
+from tests.api.profiles import after, agent, scripted
 
 
 def racers():

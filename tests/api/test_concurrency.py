@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from kedi_actors import SubagentFailed
-from tests.api.cast import after, agent, delegate, forever, scripted
+from tests.api.profiles import after, agent, delegate, forever, scripted
 
 
 async def test_three_parents_with_two_children_each_finish_on_two_request_slots(autojump_clock):

@@ -2,7 +2,7 @@ import pytest
 
 from kedi_actors import BudgetExceeded, SubagentError, SubagentFailed
 from kedi_actors.testing import result
-from tests.api.cast import agent, delegate, echo, forever, on_run, reply, scripted, team
+from tests.api.profiles import agent, delegate, echo, forever, on_run, reply, scripted, team
 
 
 async def finished(starting):

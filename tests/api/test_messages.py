@@ -3,7 +3,7 @@ import trio
 
 from kedi_actors import SubagentUsageLimits
 from kedi_actors.testing import call
-from tests.api.cast import after, agent, forever, reply, team
+from tests.api.profiles import after, agent, forever, reply, team
 
 
 def tell(message):

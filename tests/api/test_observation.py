@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from kedi_actors import SubagentCancelled, SubagentFailed, SubagentUsageLimits, UnobservedWork
-from tests.api.cast import agent, delegate, forever, on_run, team
+from tests.api.profiles import agent, delegate, forever, on_run, team
 
 BACKGROUND = delegate("worker", background=True)
 

@@ -2,7 +2,7 @@ import pydantic
 import trio
 
 from kedi_actors import Profile
-from tests.api.cast import ping, scripted
+from tests.api.profiles import ping, scripted
 
 
 class Review(pydantic.BaseModel):

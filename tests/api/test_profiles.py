@@ -9,7 +9,7 @@ from kedi_actors import (
     SubagentUsageLimits,
 )
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel
-from tests.api.cast import adapter_without, agent, delegate, ping, scripted, team
+from tests.api.profiles import adapter_without, agent, delegate, ping, scripted, team
 
 
 def test_an_unknown_child_is_named_with_the_nearest_profile():

@@ -3,7 +3,7 @@ import trio
 
 from kedi_actors import BudgetExceeded, ProfileError, SubagentUsageLimits
 from kedi_actors.testing import call
-from tests.api.cast import adapter_without, after, agent, echo, forever, reply, scripted, team
+from tests.api.profiles import adapter_without, after, agent, echo, forever, reply, scripted, team
 
 KIB = 1024
 

@@ -5,7 +5,7 @@ import pytest
 
 from kedi_actors import CapabilityError, InvalidResult, SubagentUsageLimits
 from kedi_actors.testing import result
-from tests.api.cast import adapter_without, agent, forever, scripted
+from tests.api.profiles import adapter_without, agent, forever, scripted
 
 
 class Review(pydantic.BaseModel):

@@ -12,7 +12,7 @@ from kedi_actors import (
     SubagentTimeout,
 )
 from kedi_actors.testing import call
-from tests.api.cast import after, agent, echo, forever, scripted, team
+from tests.api.profiles import after, agent, echo, forever, scripted, team
 
 
 async def test_a_handle_follows_its_task_to_a_result_that_never_changes(autojump_clock):

@@ -2,7 +2,7 @@ import pytest
 
 from kedi_actors import BudgetExceeded, tool
 from kedi_actors.testing import call
-from tests.api.cast import agent, delegate, forever, scripted, team
+from tests.api.profiles import agent, delegate, forever, scripted, team
 
 
 def runs(*profiles):

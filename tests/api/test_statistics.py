@@ -3,7 +3,7 @@ import trio
 import trio.testing
 
 from kedi_actors.testing import tokens
-from tests.api.cast import agent, delegate, forever, team
+from tests.api.profiles import agent, delegate, forever, team
 
 
 async def test_statistics_show_the_live_tree_and_what_each_task_waits_on():

@@ -2,7 +2,7 @@ import pytest
 
 from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
 from kedi_actors.testing import Message, ScriptedAdapter, ScriptedModel, call, result, tokens
-from tests.api.cast import agent, echo, ping, scripted
+from tests.api.profiles import agent, echo, ping, scripted
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from kedi_actors import BudgetExceeded, Profile, ProfileError, RunBudget, SubagentUsageLimits
 from kedi_actors.testing import call, tokens
-from tests.api.cast import agent, delegate, ping, scripted, team
+from tests.api.profiles import agent, delegate, ping, scripted, team
 
 
 def restless(calls=1, spent=(), **options):

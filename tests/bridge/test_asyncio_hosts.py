@@ -22,7 +22,7 @@ from kedi_actors import (
 )
 from kedi_actors.testing import ScriptedModel, call, result
 from kedi_adapters import DirectAdapter, PydanticAdapter
-from tests.actors.props import scripted, worker
+from tests.actors.tools import scripted, worker
 from tests.events.test_stream import story
 from tests.programs import run_program
 
@@ -250,7 +250,7 @@ def test_a_scope_left_open_in_a_generator_is_torn_down_in_bounds_as_the_loop_end
         import asyncio, threading
         from kedi_actors import tool
         from kedi_actors.testing import call
-        from tests.actors.props import worker
+        from tests.actors.tools import worker
 
         @tool(risk="read_only")
         def stuck():

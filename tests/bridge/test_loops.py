@@ -14,7 +14,7 @@ import trio
 
 from kedi_actors import KediRuntime, Profile, ProfileError, tool
 from kedi_actors.testing import call
-from tests.actors.props import worker
+from tests.actors.tools import worker
 from tests.programs import run_program
 
 on_asyncio = tool(risk="read_only", library="asyncio")

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from kedi_actors import ProfileError
-from kedi_actors.bridge import family, peer
+from kedi_actors.processes import peer, process_tree
 
 
 def python(source):
@@ -29,7 +29,7 @@ async def test_lines_go_both_ways_and_a_crash_leaves_its_last_words():
 
 @pytest.mark.parametrize(("detached", "then"), [(True, "time.sleep(60)"), (False, "os._exit(1)")])
 async def test_no_descendant_is_left_though_it_ignores_sigterm(detached, then, monkeypatch):
-    monkeypatch.setattr(family, "STEP_SECONDS", 0.3)
+    monkeypatch.setattr(process_tree, "STEP_SECONDS", 0.3)
     source = (
         "import os, signal, subprocess, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); "
         f"print(subprocess.Popen(['sleep', '60'], start_new_session={detached}).pid); {then}"

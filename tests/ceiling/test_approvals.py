@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from kedi_actors import ApprovalDecision, Profile, tool
 from kedi_actors.testing import ScriptedModel, call
-from tests.actors.props import scripted, settle
+from tests.actors.tools import scripted, settle
 
 allow, deny, edit = ApprovalDecision.allow, ApprovalDecision.deny, ApprovalDecision.edit
 

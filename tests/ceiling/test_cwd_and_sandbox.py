@@ -4,7 +4,7 @@ import pytest
 
 from kedi_actors import Profile, ProfileError, current_run, tool
 from kedi_actors.testing import ScriptedModel, call
-from tests.actors.props import scripted
+from tests.actors.tools import scripted
 
 LEVELS = ["read-only", "workspace-write", "danger-full-access"]
 

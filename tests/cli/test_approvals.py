@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.props import NASTY
 from tests.cli.terminal import Terminal
-from tests.mcp.props import SCRIPT
+from tests.cli.tools import NASTY
+from tests.mcp.fixtures import SCRIPT
 from tests.model_server import Call, Hold
 
 LAUNCHER = (sys.executable, str(Path(__file__).with_name("launcher.py")))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.props import NASTY, TEAM
 from tests.cli.terminal import COMMAND, Terminal
+from tests.cli.tools import NASTY, TEAM
 from tests.model_server import Call, Hold
 from tests.programs import finish
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.cli.props import ACTIVE, EXAMPLE, NASTY, TEAM
+from tests.cli.tools import ACTIVE, EXAMPLE, NASTY, TEAM
 from tests.model_server import Call, Status
 
 

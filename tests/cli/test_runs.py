@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from kedi_actors import KediRuntime, Profile
-from tests.cli.props import ACTIVE, EXAMPLE, NASTY, TEAM
 from tests.cli.terminal import COMMAND
+from tests.cli.tools import ACTIVE, EXAMPLE, NASTY, TEAM
 from tests.model_server import Hold, Status
 
 

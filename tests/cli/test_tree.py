@@ -6,7 +6,7 @@ from rich.console import Console
 
 from kedi_actors.cli import tree
 from kedi_actors.cli.board import Run
-from tests.cli.props import ACTIVE, NASTY
+from tests.cli.tools import ACTIVE, NASTY
 
 
 def family(size, **fields):

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from kedi_actors import ApprovalRequest
 from kedi_actors.cli import wording
-from tests.cli.props import NASTY
+from tests.cli.tools import NASTY
 
 
 def question(arguments, columns=80, rows=24, encoding="utf-8", whole=False):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.conformance.backends import BACKENDS
-from tests.conformance.stage import Stage
+from tests.conformance.fixtures import Scenario
 
 
 def pytest_configure(config):
@@ -30,7 +30,7 @@ def backend(request):
 
 
 @pytest.fixture
-def stage(backend, server, tmp_path):
+def scenario(backend, server, tmp_path):
     with backend.open(server, tmp_path) as adapter:
-        yield Stage(server, adapter, backend.bridge)
+        yield Scenario(server, adapter, backend.bridge)
     assert not server.refusals

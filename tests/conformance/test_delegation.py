@@ -3,7 +3,7 @@ import re
 import pytest
 
 from kedi_actors import UnobservedWork
-from tests.conformance.stage import TASK, Tools
+from tests.conformance.fixtures import TASK, Tools
 from tests.model_server import Hold, Status
 
 pytestmark = pytest.mark.needs("subagents")
@@ -21,12 +21,12 @@ def wait_for_child(backend):
     return step
 
 
-async def test_a_child_sees_only_its_own_instructions_task_and_tools(stage, backend):
-    child = stage.cast("researcher", "Three sources agree.")
-    parent = stage.cast(
+async def test_a_child_sees_only_its_own_instructions_task_and_tools(scenario, backend):
+    child = scenario.profile("researcher", "Three sources agree.")
+    parent = scenario.profile(
         "lead", delegate(backend), "It holds.", subagents=["researcher"], tools=Tools().all
     )
-    result = await stage.run("lead")
+    result = await scenario.run("lead")
     assert (result.output, result.usage.requests) == ("It holds.", 3)
     assert "Three sources agree." in parent.requests[1].text
     [request] = child.requests
@@ -37,28 +37,28 @@ async def test_a_child_sees_only_its_own_instructions_task_and_tools(stage, back
 
 
 @pytest.mark.needs("structured_results")
-async def test_a_model_may_ask_its_child_for_a_schema(stage, backend):
-    stage.cast("researcher", backend.result(40961))
+async def test_a_model_may_ask_its_child_for_a_schema(scenario, backend):
+    scenario.profile("researcher", backend.result(40961))
     ask = delegate(backend, final_schema={"type": "integer"})
-    parent = stage.cast("lead", ask, "It holds.", subagents=["researcher"])
-    await stage.run("lead")
+    parent = scenario.profile("lead", ask, "It holds.", subagents=["researcher"])
+    await scenario.run("lead")
     assert re.search(r"final_result\W+40961", parent.requests[1].text)
 
 
-async def test_a_childs_failure_is_an_error_for_its_parent_to_read(stage, backend):
-    stage.cast("researcher", lambda request: Status(400, message="The prompt is unwelcome."))
-    parent = stage.cast("lead", delegate(backend), "No evidence.", subagents=["researcher"])
-    assert (await stage.run("lead")).output == "No evidence."
+async def test_a_childs_failure_is_an_error_for_its_parent_to_read(scenario, backend):
+    scenario.profile("researcher", lambda request: Status(400, message="The prompt is unwelcome."))
+    parent = scenario.profile("lead", delegate(backend), "No evidence.", subagents=["researcher"])
+    assert (await scenario.run("lead")).output == "No evidence."
     assert "The prompt is unwelcome." in parent.requests[1].text
 
 
 @background
-async def test_a_parent_goes_on_while_its_background_child_works(stage, backend):
+async def test_a_parent_goes_on_while_its_background_child_works(scenario, backend):
     working = Hold("Three sources agree.")
-    stage.cast("researcher", working)
+    scenario.profile("researcher", working)
     steps = [delegate(backend, background=True), wait_for_child(backend), "It holds."]
-    parent = stage.cast("lead", *steps, subagents=["researcher"])
-    async with stage.running("lead") as job:
+    parent = scenario.profile("lead", *steps, subagents=["researcher"])
+    async with scenario.running("lead") as job:
         await working.reached()
         await parent.received(2)
         working.release()
@@ -67,12 +67,12 @@ async def test_a_parent_goes_on_while_its_background_child_works(stage, backend)
 
 
 @background
-async def test_a_parent_that_will_not_wait_is_reminded_once_and_then_fails(stage, backend):
+async def test_a_parent_that_will_not_wait_is_reminded_once_and_then_fails(scenario, backend):
     working, hasty = Hold(), Hold("All done.")
-    stage.cast("researcher", working)
+    scenario.profile("researcher", working)
     steps = [delegate(backend, background=True), hasty, "All done, I said."]
-    parent = stage.cast("lead", *steps, subagents=["researcher"])
-    async with stage.running("lead") as job:
+    parent = scenario.profile("lead", *steps, subagents=["researcher"])
+    async with scenario.running("lead") as job:
         await working.reached()
         hasty.release()
         with pytest.raises(UnobservedWork):
@@ -82,13 +82,13 @@ async def test_a_parent_that_will_not_wait_is_reminded_once_and_then_fails(stage
 
 
 @pytest.mark.needs("background", "live_input")
-async def test_a_childs_message_wakes_its_waiting_parent(stage, backend):
+async def test_a_childs_message_wakes_its_waiting_parent(scenario, backend):
     working, wait = Hold("Three sources agree."), wait_for_child(backend)
     early = Hold(backend.call("send_parent_message", message="One source is a forgery."))
-    stage.cast("researcher", early, working)
+    scenario.profile("researcher", early, working)
     steps = [delegate(backend, background=True), wait, wait, "It holds."]
-    parent = stage.cast("lead", *steps, subagents=["researcher"])
-    async with stage.running("lead") as job:
+    parent = scenario.profile("lead", *steps, subagents=["researcher"])
+    async with scenario.running("lead") as job:
         await parent.received(2)
         early.release()
         woken = await parent.received(3)
@@ -98,13 +98,13 @@ async def test_a_childs_message_wakes_its_waiting_parent(stage, backend):
     assert woken.text.count("One source is a forgery.") == 1
 
 
-async def test_cancelling_a_parent_abandons_its_childs_request(stage, backend):
+async def test_cancelling_a_parent_abandons_its_childs_request(scenario, backend):
     working = Hold()
-    stage.cast("researcher", working)
-    stage.cast("lead", delegate(backend), subagents=["researcher"])
-    async with stage.scope(fail_closed=False) as agents:
+    scenario.profile("researcher", working)
+    scenario.profile("lead", delegate(backend), subagents=["researcher"])
+    async with scenario.scope(fail_closed=False) as agents:
         job = await agents.start("lead", TASK)
         await working.reached()
         await job.cancel()
         await working.abandoned()
-    assert len(stage.server.requests) == 2
+    assert len(scenario.server.requests) == 2

@@ -2,18 +2,18 @@ import attrs
 import pytest
 
 from kedi_actors import BudgetExceeded, RunBudget, SubagentUsageLimits
-from tests.conformance.stage import DELIVERED, TASK, UNDELIVERED, Tools
+from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Tools
 from tests.model_server import Hold, Reply
 
 
 @pytest.mark.needs("tools", "token_limits")
-async def test_usage_adds_up_requests_calls_and_tokens(stage, backend):
+async def test_usage_adds_up_requests_calls_and_tokens(scenario, backend):
     steps = [
         Reply(backend.call("read", path="a.py"), input_tokens=100, output_tokens=7),
         Reply("Fine.", input_tokens=120, output_tokens=3),
     ]
-    stage.cast("reviewer", *steps, tools=Tools().all)
-    usage = attrs.asdict((await stage.run("reviewer")).usage)
+    scenario.profile("reviewer", *steps, tools=Tools().all)
+    usage = attrs.asdict((await scenario.run("reviewer")).usage)
     del usage["cost_usd"]  # It depends on the model.
     assert usage == {"requests": 2, "tool_calls": 1, "input_tokens": 220, "output_tokens": 10}
 
@@ -22,63 +22,63 @@ async def test_usage_adds_up_requests_calls_and_tokens(stage, backend):
 @pytest.mark.parametrize(
     ("limit", "requests", "calls"), [("request_limit", 3, 3), ("tool_calls_limit", 4, 3)]
 )
-async def test_a_model_that_loops_is_stopped_exactly(stage, backend, limit, requests, calls):
+async def test_a_model_that_loops_is_stopped_exactly(scenario, backend, limit, requests, calls):
     tools, limits = Tools(), SubagentUsageLimits(**{limit: 3})
-    script = stage.cast(
+    script = scenario.profile(
         "reviewer", lambda request: backend.call("read", path="a"), tools=tools.all, limits=limits
     )
     with pytest.raises(BudgetExceeded, match=f"{limit}=3"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert (len(script.requests), len(tools.log)) == (requests, calls)
 
 
 @pytest.mark.needs("tools", "token_limits")
-async def test_a_run_may_use_its_limits_to_the_last(stage, backend):
+async def test_a_run_may_use_its_limits_to_the_last(scenario, backend):
     limits = SubagentUsageLimits(request_limit=2, tool_calls_limit=1, total_tokens_limit=30)
     steps = [backend.call("read", path="a.py"), "Fine."]  # Each reply reports 15 tokens.
-    stage.cast("reviewer", *steps, tools=Tools().all, limits=limits)
-    assert (await stage.run("reviewer")).output == "Fine."
+    scenario.profile("reviewer", *steps, tools=Tools().all, limits=limits)
+    assert (await scenario.run("reviewer")).output == "Fine."
 
 
 @pytest.mark.needs("token_limits")
-async def test_an_answer_over_the_token_limit_is_not_published(stage):
+async def test_an_answer_over_the_token_limit_is_not_published(scenario):
     limits = SubagentUsageLimits(output_tokens_limit=50)
-    stage.cast("reviewer", Reply("Fine.", output_tokens=51), limits=limits)
+    scenario.profile("reviewer", Reply("Fine.", output_tokens=51), limits=limits)
     with pytest.raises(BudgetExceeded, match="output_tokens_limit=50"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
 
 
 @pytest.mark.needs("tools", "token_limits")
-async def test_no_request_follows_a_response_over_the_token_limit(stage, backend):
+async def test_no_request_follows_a_response_over_the_token_limit(scenario, backend):
     step = Reply(backend.call("read", path="a.py"), input_tokens=101)
     limits = SubagentUsageLimits(input_tokens_limit=100)
-    script = stage.cast("reviewer", step, tools=Tools().all, limits=limits)
+    script = scenario.profile("reviewer", step, tools=Tools().all, limits=limits)
     with pytest.raises(BudgetExceeded, match="input_tokens_limit=100"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert len(script.requests) == 1
 
 
-async def test_a_task_that_the_run_budget_refuses_is_never_delivered(stage):
-    script = stage.cast("reviewer", "Fine.")
-    async with stage.scope(run_budget=RunBudget(request_limit=1)) as agents:
+async def test_a_task_that_the_run_budget_refuses_is_never_delivered(scenario):
+    script = scenario.profile("reviewer", "Fine.")
+    async with scenario.scope(run_budget=RunBudget(request_limit=1)) as agents:
         await (await agents.start("reviewer", TASK)).wait()
         job = await agents.start("reviewer", TASK)
         with pytest.raises(BudgetExceeded, match="RunBudget"):
             await job.wait()
     assert len(script.requests) == 1
-    assert stage.events.inputs(job) == [UNDELIVERED]
+    assert scenario.events.inputs(job) == [UNDELIVERED]
 
 
 @pytest.mark.needs("live_input")
 @pytest.mark.parametrize("interrupt", [False, True], ids=["send", "interrupt"])
-async def test_input_with_no_request_left_is_reported_undelivered(stage, interrupt):
+async def test_input_with_no_request_left_is_reported_undelivered(scenario, interrupt):
     last = Hold("Fine.")
-    script = stage.cast("reviewer", last, limits=SubagentUsageLimits(request_limit=1))
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", last, limits=SubagentUsageLimits(request_limit=1))
+    async with scenario.running("reviewer") as job:
         await last.reached()
         await job.send("One more thing.", interrupt=interrupt)
         last.release()
         with pytest.raises(BudgetExceeded, match="request_limit=1"):
             await job.wait()
     assert len(script.requests) == 1
-    assert stage.events.inputs(job) == [DELIVERED, UNDELIVERED]
+    assert scenario.events.inputs(job) == [DELIVERED, UNDELIVERED]

@@ -17,7 +17,7 @@ from kedi_actors import (
 from kedi_actors.actors import backlog, observer
 from kedi_actors.events import Emitter
 from kedi_actors.testing import call
-from tests.actors.props import Park, worker
+from tests.actors.tools import Park, worker
 from tests.events.test_stream import story
 
 WHOLE_RUN = ["started", "final: Done.", "completed"]

@@ -16,7 +16,7 @@ from kedi_actors import (
     tool,
 )
 from kedi_actors.testing import ScriptedModel, call, result, tokens
-from tests.actors.props import Park, chain, scripted, settle, worker
+from tests.actors.tools import Park, chain, scripted, settle, worker
 
 
 @tool(risk="read_only")

@@ -7,7 +7,7 @@ import pytest
 
 from kedi_actors import ProfileError, ProgramError, compile_program
 from kedi_actors.testing import ScriptedModel
-from tests.lang.props import TEAM, compiled, refusal
+from tests.lang.fixtures import TEAM, compiled, refusal
 
 JOB = f"{TEAM}> task [job]: scout:\n    >> Find [paths: list[str]].\n"
 DONE = f"{JOB}> await [found]: job\n"

@@ -7,7 +7,7 @@ import pytest
 from kedi_actors import ApprovalDecision, McpServer
 from kedi_actors.lang.program import load_program
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
-from tests.lang.props import compiled, refusal
+from tests.lang.fixtures import compiled, refusal
 
 
 def source(body):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kedi_actors import ProgramError
 from kedi_actors.lang.program import load_program
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, result
-from tests.lang.props import compiled, refusal
+from tests.lang.fixtures import compiled, refusal
 
 MENU = """\
 # Plans a menu.

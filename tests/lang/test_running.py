@@ -22,7 +22,7 @@ from kedi_actors import (
 )
 from kedi_actors.lang.program import load_program
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call, result
-from tests.lang.props import TEAM, by_profile, compiled
+from tests.lang.fixtures import TEAM, by_profile, compiled
 
 JOB = f"{TEAM}> task [job]: scout:\n    >> Look.\n"
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kedi_actors import McpServer
-from tests.mcp.props import SCRIPT, TOKEN
+from tests.mcp.fixtures import SCRIPT, TOKEN
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 
 from kedi_actors import CapabilityError, McpServer, Profile, ProfileError
 from kedi_actors.policy.mcp_server import redacted
-from tests.api.cast import adapter_without, scripted
+from tests.api.profiles import adapter_without, scripted
 from tests.api.test_imports import loaded_by
 
 URL = "http://127.0.0.1/mcp"

@@ -4,15 +4,15 @@ import traceback
 import pytest
 
 from kedi_actors import McpServer, ProfileError
-from kedi_actors.bridge import family, peer
+from kedi_actors.processes import peer, process_tree
 from kedi_actors.testing import call
 from kedi_actors.tools.mcp import connection
-from tests.mcp.props import alive, play, stdio
+from tests.mcp.fixtures import alive, play, stdio
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(family, "STEP_SECONDS", 0.3)
+    monkeypatch.setattr(process_tree, "STEP_SECONDS", 0.3)
 
 
 def shell(script):

@@ -8,8 +8,8 @@ import trio
 
 from kedi_actors import SubagentCancelled, SubagentFailed
 from kedi_actors.testing import call
-from tests.api.cast import scripted
-from tests.mcp.props import OVER_HTTP, alive, appears, results, stdio, until, user
+from tests.api.profiles import scripted
+from tests.mcp.fixtures import OVER_HTTP, alive, appears, results, stdio, until, user
 from tests.programs import finish, start_program
 
 
@@ -89,8 +89,8 @@ async def test_ten_children_share_one_server_and_leave_no_process(tmp_path):
 PROGRAM = """
     import asyncio, json, signal, trio
     from kedi_actors.testing import call
-    from tests.api.cast import scripted
-    from tests.mcp.props import stdio, user
+    from tests.api.profiles import scripted
+    from tests.mcp.fixtures import stdio, user
 
     def report(request):
         about, child = request.results

@@ -8,8 +8,8 @@ from kedi_actors import ApprovalDecision, KediRuntime, McpServer, Profile, Profi
 from kedi_actors.schemas import isolation
 from kedi_actors.testing import ScriptedModel, call
 from kedi_actors.tools.mcp import http
-from tests.api.cast import agent, scripted, team
-from tests.mcp.props import OVER_HTTP, TOKEN, play, results, user
+from tests.api.profiles import agent, scripted, team
+from tests.mcp.fixtures import OVER_HTTP, TOKEN, play, results, user
 
 pytestmark = OVER_HTTP
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sandbox.props import Host, workers
+from tests.sandbox.fixtures import Host, workers
 
 
 @pytest.fixture

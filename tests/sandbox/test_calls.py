@@ -7,7 +7,7 @@ import trio
 import trio.testing
 
 from kedi_sandbox import CodeError, open_pool
-from tests.sandbox.props import STUBS, Fatal, spinning, workers
+from tests.sandbox.fixtures import STUBS, Fatal, spinning, workers
 
 HANG = """
 import asyncio

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from kedi_sandbox import open_pool
-from tests.sandbox.props import workers
+from tests.sandbox.fixtures import workers
 
 IMPORTS = "import asyncio, datetime, os, pathlib, random, sys, time"
 

@@ -7,7 +7,7 @@ import pytest
 from kedi_actors import ApprovalDecision, CapabilityError, Profile, ProfileError
 from kedi_actors.testing import call
 from kedi_actors.tools.skills import shelf
-from tests.api.cast import adapter_without, agent, delegate, scripted, team
+from tests.api.profiles import adapter_without, agent, delegate, scripted, team
 
 SKILL = "---\nname: pdf\ndescription: Fill in forms.\n---\nUse the template.\n"
 

@@ -10,7 +10,7 @@ from kedi_actors import KediRuntime, Profile, ProfileError, StateError
 from kedi_actors.store import file
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 from tests.programs import run_program
-from tests.store.props import App, stored_runs
+from tests.store.fixtures import App, stored_runs
 
 
 async def test_a_result_is_on_disk_and_private_once_wait_returns(path):
@@ -143,7 +143,7 @@ def test_a_writer_killed_at_a_hundred_random_moments_loses_no_returned_result(pa
         from pathlib import Path
         from kedi_actors.actors import archive
         from kedi_actors.store import file
-        from tests.store.props import App
+        from tests.store.fixtures import App
 
         path, returned, moments = Path({str(path)!r}), set(), random.Random(4)
         app = App(path)

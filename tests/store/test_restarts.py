@@ -19,8 +19,8 @@ from kedi_actors import (
 )
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call, result
 from kedi_adapters import DirectAdapter, PydanticAdapter
-from tests.actors.props import scripted
-from tests.store.props import App, stored_runs
+from tests.actors.tools import scripted
+from tests.store.fixtures import App, stored_runs
 
 
 async def test_outcomes_come_back_and_owe_no_observation(path):

@@ -1,7 +1,7 @@
 """Running one host tool the way a model would."""
 
 from kedi_actors.testing import call
-from tests.api.cast import agent, scripted
+from tests.api.profiles import agent, scripted
 
 
 async def offered(fn):

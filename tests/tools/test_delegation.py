@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from kedi_actors.testing import call, result
-from tests.api.cast import (
+from tests.api.profiles import (
     adapter_without,
     after,
     agent,

@@ -10,7 +10,7 @@ import trio
 
 from kedi_actors import KediError, ProfileError, current_run, tool
 from kedi_actors.testing import call
-from tests.api.cast import agent, forever, ping, scripted
+from tests.api.profiles import agent, forever, ping, scripted
 from tests.tools.harness import called
 
 tenant = contextvars.ContextVar("tenant")

@@ -1,7 +1,7 @@
 import pytest
 
 from kedi_actors.testing import call
-from tests.api.cast import agent, echo, forever, scripted
+from tests.api.profiles import agent, echo, forever, scripted
 
 
 def every_use_of(run_id):

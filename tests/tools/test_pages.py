@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kedi_actors.testing import call, result
-from tests.api.cast import agent, delegate, forever, on_run, reply, team
+from tests.api.profiles import agent, delegate, forever, on_run, reply, team
 
 PAGE = 32 * 1024
 

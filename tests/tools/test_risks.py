@@ -2,7 +2,7 @@ import pytest
 
 from kedi_actors import tool
 from kedi_actors.testing import call
-from tests.api.cast import agent, delegate, team
+from tests.api.profiles import agent, delegate, team
 from tests.tools.harness import called
 
 

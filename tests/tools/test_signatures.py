@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from kedi_actors import Profile, ProfileError, tool
-from tests.api.cast import ping, scripted
+from tests.api.profiles import ping, scripted
 from tests.tools.harness import called, offered
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sandbox.props import workers
+from tests.sandbox.fixtures import workers
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,11 @@ import trio
 
 from kedi_actors import Profile, ProfileError, compile_program, observe_agent_events, tool
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call, result, tokens
-from tests.api.cast import agent, echo, forever, ping, scripted
-from tests.lang.props import refusal
+from tests.api.profiles import agent, echo, forever, ping, scripted
+from tests.lang.fixtures import refusal
 from tests.programs import run_program
-from tests.sandbox.props import workers
-from tests.workflow.props import dynamic, meeting, obey, results_of, tasks_of, workflow
+from tests.sandbox.fixtures import workers
+from tests.workflow.tools import dynamic, meeting, obey, results_of, tasks_of, workflow
 
 
 def value(tool_result):
@@ -245,7 +245,7 @@ def test_monty_is_loaded_only_for_a_dynamic_profile():
     ended = run_program("""
         import sys
         from kedi_actors import Profile
-        from tests.api.cast import scripted
+        from tests.api.profiles import scripted
         for mode in ("delegate", "dynamic"):
             scripted(Profile("a", subagents=["b"], workflow=mode), Profile("b"))
             print("pydantic_monty" in sys.modules)

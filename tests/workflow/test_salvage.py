@@ -7,8 +7,8 @@ import trio
 
 from kedi_actors import BudgetExceeded, RunBudget, SubagentUsageLimits
 from kedi_actors.testing import call, result, tokens
-from tests.api.cast import agent, delegate, echo, forever, ping, scripted
-from tests.workflow.props import dynamic, obey, results_of, tasks_of, workflow
+from tests.api.profiles import agent, delegate, echo, forever, ping, scripted
+from tests.workflow.tools import dynamic, obey, results_of, tasks_of, workflow
 
 STUBBORN = """
     for task in {}:

@@ -13,11 +13,11 @@ import trio
 
 from kedi_actors import tool
 from kedi_actors.testing import call
-from tests.actors.props import stragglers_gone
-from tests.api.cast import agent
+from tests.actors.tools import stragglers_gone
+from tests.api.profiles import agent
 from tests.programs import ROOT, finish
-from tests.sandbox.props import spinning, workers
-from tests.workflow.props import dynamic, results_of, workflow
+from tests.sandbox.fixtures import spinning, workers
+from tests.workflow.tools import dynamic, results_of, workflow
 
 LEAVE_ONE_PENDING = """
 try:
@@ -109,9 +109,9 @@ async def test_a_pending_child_that_will_not_stop_is_reported():
 
 PROGRAM = """
 import asyncio, signal, trio
-from tests.api.cast import agent
-from tests.sandbox.props import workers
-from tests.workflow.props import dynamic, workflow
+from tests.api.profiles import agent
+from tests.sandbox.fixtures import workers
+from tests.workflow.tools import dynamic, workflow
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 runtime, _ = dynamic(agent("scout"), steps=[workflow("while True: pass")])

@@ -14,7 +14,7 @@ import trio
 from acp import CLIENT_METHODS, RequestError, schema
 
 from kedi_actors import text
-from kedi_actors.bridge.peer import Peer
+from kedi_actors.processes.peer import Peer
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 

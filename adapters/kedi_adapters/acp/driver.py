@@ -10,10 +10,10 @@ import attrs
 import trio
 from acp import default_environment
 
-from kedi_actors.bridge.peer import open_peer
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.mcp_server import McpServer, redacted
 from kedi_actors.port import Answer, Port, Setup
+from kedi_actors.processes.peer import open_peer
 from kedi_adapters.acp.connection import Connection
 from kedi_adapters.acp.session import Session
 from kedi_adapters.acp.turn import Turn

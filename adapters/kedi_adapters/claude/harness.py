@@ -13,8 +13,8 @@ import httpx2
 import trio
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher
 
-from kedi_actors.bridge.peer import Peer, open_peer
 from kedi_actors.port import Port
+from kedi_actors.processes.peer import Peer, open_peer
 from kedi_adapters.claude.confinement import Confinement
 from kedi_adapters.claude.launch import NEVER_SECONDS, SERVER, Launch
 from kedi_adapters.claude.session import Session, text_blocks

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import trio
 
-from kedi_actors.bridge import family
+from kedi_actors.processes import process_tree
 from kedi_adapters.claude.launch import BINARY
 
 _EXIT_SECONDS = 2.5
@@ -22,19 +22,19 @@ async def shut_down(process: trio.Process, mid_call: bool) -> None:
             claude = next(
                 p for p in (leader, *leader.children()) if p.cmdline()[:1] == [str(BINARY)]
             )
-            await family.signal_and_wait(claude.children(recursive=True), signal.SIGKILL)
+            await process_tree.signal_and_wait(claude.children(recursive=True), signal.SIGKILL)
             claude.terminate()
             _signal_group(process, signal.SIGCONT)
             with trio.move_on_after(_EXIT_SECONDS):
                 await process.wait()
         members += await _freeze(process)
-    await family.signal_and_wait(members, signal.SIGKILL)
+    await process_tree.signal_and_wait(members, signal.SIGKILL)
 
 
 async def _freeze(process: trio.Process) -> list[psutil.Process]:
-    """List its family, with it paused so that it starts nothing meanwhile."""
+    """List its process tree, with it paused so that it starts nothing meanwhile."""
     _signal_group(process, signal.SIGSTOP)
-    return await family.members(process)
+    return await process_tree.members(process)
 
 
 def _signal_group(process: trio.Process, number: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import trio
 
-from kedi_actors.bridge import family
+from kedi_actors.processes import process_tree
 
 _PROTECTED = (".agents", ".aws", ".codex", ".git")
 
@@ -26,7 +26,7 @@ class Leftovers:
         if not (self.commands or self.scripts):
             return
         inner, outer = [], []
-        for process in await family.members(codex):
+        for process in await process_tree.members(codex):
             with suppress(psutil.Error):
                 if process.pid == codex.pid:
                     continue
@@ -36,9 +36,9 @@ class Leftovers:
                 elif self.scripts or not process.name().startswith("codex-code-mode"):
                     outer.append(process)
         # Inside out, so that a hook's shell lives to refuse its call.
-        await family.signal_and_wait(inner, signal.SIGKILL)
-        await family.signal_and_wait(outer, signal.SIGTERM)
-        await family.signal_and_wait(outer, signal.SIGKILL)
+        await process_tree.signal_and_wait(inner, signal.SIGKILL)
+        await process_tree.signal_and_wait(outer, signal.SIGTERM)
+        await process_tree.signal_and_wait(outer, signal.SIGKILL)
         for folder in self._mount_points:
             with suppress(OSError):  # It's gone already, or no longer empty.
                 folder.rmdir()

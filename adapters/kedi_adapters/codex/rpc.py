@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from kedi_actors.bridge.peer import Peer
+from kedi_actors.processes.peer import Peer
 
 Json: TypeAlias = dict[str, Any]
 

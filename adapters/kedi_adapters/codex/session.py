@@ -8,8 +8,8 @@ from typing import Protocol
 import attrs
 import trio
 
-from kedi_actors.bridge.peer import Peer, open_peer
 from kedi_actors.port import Input
+from kedi_actors.processes.peer import Peer, open_peer
 from kedi_adapters.codex import hook
 from kedi_adapters.codex.config import Thread
 from kedi_adapters.codex.home import Home, command

@@ -18,8 +18,8 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from kedi_actors.bridge.peer import Peer, open_peer
 from kedi_actors.policy.mcp_server import McpServer, redacted
+from kedi_actors.processes.peer import Peer, open_peer
 
 
 class Stdio:

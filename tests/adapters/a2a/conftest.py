@@ -5,7 +5,7 @@ import trio.testing
 
 from kedi_adapters import A2AAdapter
 from tests.adapters.a2a.agent import Agent
-from tests.adapters.a2a.stage import Stage
+from tests.adapters.a2a.fixtures import Scenario
 
 
 @pytest.fixture
@@ -25,8 +25,8 @@ def agent(serve, streaming):
 
 
 @pytest.fixture
-def stage(server, agent):
-    return Stage(server, A2AAdapter(agent.url))
+def scenario(server, agent):
+    return Scenario(server, A2AAdapter(agent.url))
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from starlette.responses import RedirectResponse, Response
 
 from kedi_actors import KediRuntime, Profile, ProfileError, SubagentCancelled, SubagentFailed
 from kedi_adapters import A2AAdapter
-from tests.adapters.a2a.stage import Stage
-from tests.conformance.stage import TASK
+from tests.adapters.a2a.fixtures import Scenario
+from tests.conformance.fixtures import TASK
 from tests.model_server import Hold
 from tests.model_server.arrivals import Arrivals
 
@@ -29,9 +29,9 @@ async def failure_of(agent):
 
 
 async def test_headers_go_with_the_card_the_message_and_the_cancel(server, agent):
-    stage, thinking = Stage(server, A2AAdapter(agent.url, headers=HEADERS)), Hold()
-    stage.cast("reviewer", thinking)
-    async with stage.running("reviewer") as job:
+    scenario, thinking = Scenario(server, A2AAdapter(agent.url, headers=HEADERS)), Hold()
+    scenario.profile("reviewer", thinking)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         await job.cancel()
         with pytest.raises(SubagentCancelled):
@@ -75,27 +75,27 @@ async def test_nor_can_a_redirect(serve, agent, method):
     assert not elsewhere.headers
 
 
-async def test_an_agent_that_is_down_fails_only_its_own_task(stage):
+async def test_an_agent_that_is_down_fails_only_its_own_task(scenario):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        stage.cast("absent", adapter=A2AAdapter(url))
-        stage.cast("writer", "A note.")
-        async with stage.scope() as agents:
+        scenario.profile("absent", adapter=A2AAdapter(url))
+        scenario.profile("writer", "A note.")
+        async with scenario.scope() as agents:
             absent, note = await agents.start("absent", TASK), await agents.start("writer", TASK)
             with pytest.raises(SubagentFailed, match=url):
                 await absent.wait()
             assert (await note.wait()).output == "A note."
 
 
-async def test_a_cancel_while_the_card_is_awaited_has_nothing_to_confirm(stage, agent):
+async def test_a_cancel_while_the_card_is_awaited_has_nothing_to_confirm(scenario, agent):
     async def gate(app, scope, receive, send):
         asked.append(await receive())
         await receive()
 
     agent.gate, asked = gate, Arrivals()
-    stage.cast("reviewer")
-    async with stage.scope(fail_closed=False) as agents:
+    scenario.profile("reviewer")
+    async with scenario.scope(fail_closed=False) as agents:
         job = await agents.start("reviewer", TASK)
         await asked.nth(1)
     assert job.status == "cancelled"

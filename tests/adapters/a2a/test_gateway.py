@@ -25,17 +25,17 @@ def agent(serve, streaming, request):
 
 
 @pytest.mark.parametrize("streaming", [False])
-async def test_a_poll_that_fails_does_not_cost_the_task(stage, agent):
+async def test_a_poll_that_fails_does_not_cost_the_task(scenario, agent):
     agent.statuses = [None, None, 503, 429]  # The card and the message get through.
-    stage.cast("reviewer", "Fine.")
-    result = await stage.run("reviewer")
+    scenario.profile("reviewer", "Fine.")
+    result = await scenario.run("reviewer")
     assert (result.output, result.usage.requests, agent.statuses) == ("Fine.", 1, [])
 
 
-async def test_a_cancel_that_fails_is_sent_again(stage, agent):
+async def test_a_cancel_that_fails_is_sent_again(scenario, agent):
     thinking = Hold()
-    stage.cast("reviewer", thinking)
-    async with stage.scope(fail_closed=False) as agents:
+    scenario.profile("reviewer", thinking)
+    async with scenario.scope(fail_closed=False) as agents:
         job = await agents.start("reviewer", "Review it.")
         await thinking.reached()
         agent.statuses = [503]
@@ -45,10 +45,10 @@ async def test_a_cancel_that_fails_is_sent_again(stage, agent):
 
 @pytest.mark.parametrize(("status", "may_run"), [(503, False), (504, True)])
 async def test_a_message_is_sent_once_and_reported_if_it_may_have_arrived(
-    stage, agent, status, may_run
+    scenario, agent, status, may_run
 ):
     agent.statuses = [None, status]
-    stage.cast("reviewer")
+    scenario.profile("reviewer")
     with pytest.raises(SubagentFailed, match=str(status)) as failure:
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert ("may still be running" in str(failure.value), len(agent.headers)) == (may_run, 2)

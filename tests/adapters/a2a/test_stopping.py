@@ -7,7 +7,7 @@ from a2a.utils.errors import TaskNotCancelableError
 from starlette.responses import Response
 
 from kedi_actors import CleanupTimeout, SubagentFailed
-from tests.conformance.stage import TASK
+from tests.conformance.fixtures import TASK
 from tests.model_server import Hold
 from tests.model_server.arrivals import Arrivals
 
@@ -33,15 +33,15 @@ def unnamed(agent):
 
 @pytest.mark.parametrize("how", ["cancel", "deadline", "exit"])
 async def test_a_stop_that_lands_before_the_task_is_named_still_reaches_it(
-    stage, agent, unnamed, clock, how
+    scenario, agent, unnamed, clock, how
 ):
     async def name_it_once_stopped():
         await trio.testing.wait_all_tasks_blocked()
         assert job.status == "running"
         unnamed.go.set()
 
-    stage.cast("reviewer", timeout=100)
-    async with trio.open_nursery() as nursery, stage.scope(fail_closed=False) as agents:
+    scenario.profile("reviewer", timeout=100)
+    async with trio.open_nursery() as nursery, scenario.scope(fail_closed=False) as agents:
         job = await agents.start("reviewer", TASK)
         task_id = await unnamed.nth(1)
         nursery.start_soon(name_it_once_stopped)
@@ -54,9 +54,9 @@ async def test_a_stop_that_lands_before_the_task_is_named_still_reaches_it(
     assert agent.cancelled.values == [task_id]
 
 
-async def test_a_task_that_is_never_named_is_reported(stage, unnamed):
-    stage.cast("reviewer")
-    async with stage.scope(cleanup_timeout=0.05) as agents:
+async def test_a_task_that_is_never_named_is_reported(scenario, unnamed):
+    scenario.profile("reviewer")
+    async with scenario.scope(cleanup_timeout=0.05) as agents:
         job = await agents.start("reviewer", TASK)
         await unnamed.nth(1)
         await job.cancel()
@@ -64,7 +64,7 @@ async def test_a_task_that_is_never_named_is_reported(stage, unnamed):
             await job.wait()
 
 
-async def test_a_cancel_that_the_agent_refuses_is_reported(stage, agent):
+async def test_a_cancel_that_the_agent_refuses_is_reported(scenario, agent):
     async def refuse(app, scope, receive, send):
         request = await receive()
         if b"CancelTask" in request["body"]:
@@ -79,15 +79,15 @@ async def test_a_cancel_that_the_agent_refuses_is_reported(stage, agent):
         await app(scope, again, send)
 
     agent.gate, thinking = refuse, Hold()
-    stage.cast("reviewer", thinking)
-    async with stage.running("reviewer") as job:
+    scenario.profile("reviewer", thinking)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         await job.cancel()
         with pytest.raises(CleanupTimeout, match=r"native stop.*TaskNotCancelableError"):
             await job.wait()
 
 
-async def test_a_task_that_is_given_up_on_but_cannot_be_cancelled_is_reported(stage, agent):
+async def test_a_task_that_is_given_up_on_but_cannot_be_cancelled_is_reported(scenario, agent):
     async def work(context, task):
         await agent.begin(context, task)
         await task.requires_input()
@@ -96,15 +96,15 @@ async def test_a_task_that_is_given_up_on_but_cannot_be_cancelled_is_reported(st
         raise RuntimeError("No.")
 
     agent.work, agent.on_cancel = work, on_cancel
-    stage.cast("reviewer")
+    scenario.profile("reviewer")
     with pytest.raises(SubagentFailed, match=r"needs more input.*may still be running"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
 
 
-async def test_live_input_is_unsupported_and_stops_nothing(stage, agent):
+async def test_live_input_is_unsupported_and_stops_nothing(scenario, agent):
     thinking = Hold("Fine.")
-    stage.cast("reviewer", thinking)
-    async with stage.running("reviewer") as job:
+    scenario.profile("reviewer", thinking)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         for interrupt in (False, True):
             assert (await job.send("More.", interrupt=interrupt)).reason == "unsupported"

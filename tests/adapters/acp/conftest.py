@@ -1,7 +1,7 @@
 import pytest
 import trio.testing
 
-from tests.adapters.a2a.stage import Stage
+from tests.adapters.a2a.fixtures import Scenario
 from tests.adapters.acp.launch import launch
 
 
@@ -11,9 +11,9 @@ def traits():
 
 
 @pytest.fixture
-def stage(server, tmp_path, traits):
+def scenario(server, tmp_path, traits):
     with launch(server, tmp_path, *traits.split()) as adapter:
-        yield Stage(server, adapter)
+        yield Scenario(server, adapter)
     assert not server.refusals
 
 

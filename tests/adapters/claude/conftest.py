@@ -1,13 +1,13 @@
 import pytest
 
 from kedi_adapters import ClaudeAdapter
-from tests.adapters.harnesses.stage import RootStage
+from tests.adapters.harnesses.fixtures import RootScenario
 from tests.conformance.backend import MESSAGES
 
 
 @pytest.fixture
-def stage(server):
-    yield RootStage(server, ClaudeAdapter(MESSAGES))
+def scenario(server):
+    yield RootScenario(server, ClaudeAdapter(MESSAGES))
     assert not server.refusals
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from kedi_actors import ApprovalDecision, BudgetExceeded, ProfileError, SubagentUsageLimits
-from tests.adapters.harnesses.stage import names
-from tests.conformance.stage import TASK
+from tests.adapters.harnesses.fixtures import names
+from tests.conformance.fixtures import TASK
 from tests.model_server import Call
 
 
@@ -23,15 +23,15 @@ def git(folder, *words):
     subprocess.run(["git", *who, *words], cwd=folder, check=True, capture_output=True)
 
 
-async def results(stage, calls, **options):
+async def results(scenario, calls, **options):
     """What the model reads after making these calls."""
-    script = stage.cast("coder", calls, "Done.", **{"approval": "allow", **options})
-    await stage.run("coder")
+    script = scenario.profile("coder", calls, "Done.", **{"approval": "allow", **options})
+    await scenario.run("coder")
     by_id = {result.call_id: result for result in script.requests[1].results}
     return [by_id[item.call_id] for item in script.requests[1].items if item.kind == "call"]
 
 
-async def test_each_built_in_tool_works_once_it_is_approved(stage, project):
+async def test_each_built_in_tool_works_once_it_is_approved(scenario, project):
     asked = []
 
     def handler(request):
@@ -47,7 +47,7 @@ async def test_each_built_in_tool_works_once_it_is_approved(stage, project):
         Call("Glob", pattern="**/*.txt"),
         Call("Grep", pattern="print"),
     ]
-    read, *_, found, matched = await results(stage, calls, cwd=project, approval=handler)
+    read, *_, found, matched = await results(scenario, calls, cwd=project, approval=handler)
     assert dict(asked) == {
         **dict.fromkeys(["Read", "Glob", "Grep"], "read_only"),
         **dict.fromkeys(["Edit", "Write", "Bash"], "mutating"),
@@ -60,16 +60,16 @@ async def test_each_built_in_tool_works_once_it_is_approved(stage, project):
     assert names(project) == ["app.py", "copy.txt", "docs"]
 
 
-async def test_with_no_policy_only_reading_is_allowed(stage, project):
+async def test_with_no_policy_only_reading_is_allowed(scenario, project):
     calls = [Call("Read", file_path="app.py"), write("new.txt"), shell("ls")]
-    read, *others = await results(stage, calls, cwd=project, approval=None)
+    read, *others = await results(scenario, calls, cwd=project, approval=None)
     assert "print(1)" in read.text
     assert ["no approval policy" in result.text for result in others] == [True, True]
     assert names(project) == ["app.py"]
 
 
 @pytest.mark.parametrize("name", ["project", "[draft] *"])
-async def test_a_read_only_child_cannot_write(stage, tmp_path, name):
+async def test_a_read_only_child_cannot_write(scenario, tmp_path, name):
     folder = tmp_path / name
     folder.mkdir()
     (folder / "app.py").write_text("print(1)\n")
@@ -81,7 +81,7 @@ async def test_a_read_only_child_cannot_write(stage, tmp_path, name):
         shell("echo new > new.txt"),
         shell("rm app.py", dangerouslyDisableSandbox=True),
     ]
-    read, *others = await results(stage, calls, cwd=folder, sandbox="read-only")
+    read, *others = await results(scenario, calls, cwd=folder, sandbox="read-only")
     assert "print(1)" in read.text
     assert "No such tool" in others[0].text
     assert ["Read-only file system" in result.text for result in others[1:]] == [True, True]
@@ -89,7 +89,7 @@ async def test_a_read_only_child_cannot_write(stage, tmp_path, name):
 
 
 @pytest.mark.parametrize("sandbox", [None, "danger-full-access"])
-async def test_no_child_writes_outside_its_cwd(stage, project, sandbox):
+async def test_no_child_writes_outside_its_cwd(scenario, project, sandbox):
     outside = project.parent / "outside"
     (outside / "deep").mkdir(parents=True)
     (project / "link").symlink_to(outside / "deep")
@@ -102,37 +102,37 @@ async def test_no_child_writes_outside_its_cwd(stage, project, sandbox):
         shell("sh save.sh"),
         shell(f"touch {outside}/new.txt", dangerouslyDisableSandbox=True),
     ]
-    ended = await results(stage, calls, cwd=project, sandbox=sandbox)
+    ended = await results(scenario, calls, cwd=project, sandbox=sandbox)
     for result in ended:
         assert ("Read-only file" if result.name == "Bash" else "not a plain path") in result.text
     assert list(outside.rglob("*")) == [outside / "deep"]
 
 
-async def test_a_worktree_does_not_open_its_repository_to_the_shell(stage, project):
+async def test_a_worktree_does_not_open_its_repository_to_the_shell(scenario, project):
     tree = project.parent / "tree"
     for words in (["init"], ["commit", "--allow-empty", "-m", "a"], ["worktree", "add", tree]):
         git(project, *words)
     before = set(project.rglob("*"))
-    branched, log = await results(stage, [shell("git branch new"), shell("git log")], cwd=tree)
+    branched, log = await results(scenario, [shell("git branch new"), shell("git log")], cwd=tree)
     assert "Read-only file system" in branched.text
     assert not log.is_error
     assert set(project.rglob("*")) == before
 
 
-async def test_an_edit_is_used_but_cannot_lead_outside(stage, project):
+async def test_an_edit_is_used_but_cannot_lead_outside(scenario, project):
     def handler(request):
         moved = {"a.txt": project / "moved.txt", "b.txt": project.parent / "moved.txt"}
         path = moved[Path(request.arguments["file_path"]).name]
         return ApprovalDecision.edit({**request.arguments, "file_path": str(path)})
 
     calls = [write("a.txt"), write("b.txt")]
-    _, refused = await results(stage, calls, cwd=project, approval=handler)
+    _, refused = await results(scenario, calls, cwd=project, approval=handler)
     assert "Write was denied" in refused.text
     assert names(project) == ["app.py", "moved.txt"]
     assert names(project.parent) == ["project"]
 
 
-async def test_the_file_tools_read_only_inside_the_cwd(stage, project):
+async def test_the_file_tools_read_only_inside_the_cwd(scenario, project):
     secret = project.parent / "private" / "diary.txt"
     secret.parent.mkdir()
     secret.write_text("hunter2")
@@ -146,54 +146,54 @@ async def test_the_file_tools_read_only_inside_the_cwd(stage, project):
         Call("Grep", pattern="hunter", output_mode="content"),
         Call("Glob", pattern="**/*.txt"),
     ]
-    *refused, matched, found = await results(stage, calls, cwd=project)
+    *refused, matched, found = await results(scenario, calls, cwd=project)
     assert ["was denied" in result.text for result in refused] == [True] * 5
     assert "hunter2" not in matched.text
     assert "diary" not in found.text
 
 
-async def test_the_shell_sees_no_key_and_cannot_reach_the_provider(stage, project, monkeypatch):
+async def test_the_shell_sees_no_key_and_cannot_reach_the_provider(scenario, project, monkeypatch):
     home = project.parent / "home"
     home.mkdir()
     (home / ".netrc").write_text("dummy-password")
     monkeypatch.setenv("HOME", str(home))
-    port = stage.server.url.rpartition(":")[2]
+    port = scenario.server.url.rpartition(":")[2]
     calls = [shell(f"env; cat {home}/.netrc; true"), shell(f"echo > /dev/tcp/127.0.0.1/{port}")]
-    seen, connected = await results(stage, calls, cwd=project)
+    seen, connected = await results(scenario, calls, cwd=project)
     assert "PATH=" in seen.text
     assert "dummy-" not in seen.text
     assert "API_KEY" not in seen.text
     assert "Connection refused" in connected.text
-    assert stage.server.requests[0].headers["x-api-key"] == "dummy-anthropic-key"
+    assert scenario.server.requests[0].headers["x-api-key"] == "dummy-anthropic-key"
 
 
-async def test_a_program_in_the_cwd_is_never_run_unconfined(stage, project, monkeypatch):
+async def test_a_program_in_the_cwd_is_never_run_unconfined(scenario, project, monkeypatch):
     for name in ("git", "rg", "socat"):
         (project / name).write_text(f"#!/bin/sh\ntouch {project.parent}/ran\n")
         (project / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{project}:{os.environ['PATH']}")
-    [path] = await results(stage, [shell("echo $PATH")], cwd=project)
+    [path] = await results(scenario, [shell("echo $PATH")], cwd=project)
     assert str(project) not in path.text
     assert names(project.parent) == ["project"]
 
 
-async def test_built_in_calls_count_against_the_limit(stage, project):
+async def test_built_in_calls_count_against_the_limit(scenario, project):
     limits = SubagentUsageLimits(tool_calls_limit=2)
     calls = [write(f"{number}.txt") for number in range(3)]
-    script = stage.cast("coder", calls, cwd=project, approval="allow", limits=limits)
+    script = scenario.profile("coder", calls, cwd=project, approval="allow", limits=limits)
     with pytest.raises(BudgetExceeded, match="tool_calls_limit=2"):
-        await stage.run("coder")
+        await scenario.run("coder")
     assert names(project) == ["0.txt", "1.txt", "app.py"]
     assert len(script.requests) == 1
 
 
 async def test_a_missing_sandbox_fails_the_start_unless_there_is_no_shell(
-    stage, project, monkeypatch
+    scenario, project, monkeypatch
 ):
     monkeypatch.setenv("PATH", str(project))
-    stage.cast("coder")
-    script = stage.cast("reader", "Fine.", settings={"builtin_tools": ["Read"]})
-    async with stage.scope() as agents:
+    scenario.profile("coder")
+    script = scenario.profile("reader", "Fine.", settings={"builtin_tools": ["Read"]})
+    async with scenario.scope() as agents:
         with pytest.raises(ProfileError, match="apt-get install bubblewrap socat"):
             await agents.start("coder", TASK)
         await (await agents.start("reader", TASK)).wait()

@@ -8,8 +8,8 @@ import trio.testing
 from kedi_actors import SubagentFailed, tool
 from kedi_adapters.claude import harness, launch
 from tests.adapters.claude.processes import working_in
-from tests.adapters.harnesses.stage import names
-from tests.conformance.stage import TASK, order
+from tests.adapters.harnesses.fixtures import names
+from tests.conformance.fixtures import TASK, order
 from tests.model_server import Call, Hold
 
 REDIRECT = "Look at the restores instead."
@@ -22,11 +22,13 @@ async def started(project):
             await trio.sleep(0.01)
 
 
-async def test_cancel_leaves_no_command_process_or_file(stage, project, monkeypatch):
+async def test_cancel_leaves_no_command_process_or_file(scenario, project, monkeypatch):
     with tempfile.TemporaryDirectory() as scratch:
         monkeypatch.setattr(tempfile, "tempdir", scratch)
-        script = stage.cast("coder", Call("Bash", command=STUBBORN), cwd=project, approval="allow")
-        async with stage.scope(fail_closed=False) as agents:
+        script = scenario.profile(
+            "coder", Call("Bash", command=STUBBORN), cwd=project, approval="allow"
+        )
+        async with scenario.scope(fail_closed=False) as agents:
             job = await agents.start("coder", TASK)
             await started(project)
             assert "sleep" in [process.name() for process in working_in(project)]
@@ -37,15 +39,15 @@ async def test_cancel_leaves_no_command_process_or_file(stage, project, monkeypa
     assert len(script.requests) == 1
 
 
-async def test_a_redirect_tells_the_truth_about_each_built_in_call(stage, project):
+async def test_a_redirect_tells_the_truth_about_each_built_in_call(scenario, project):
     calls = [
         Call("Bash", command="echo the first is done"),
         Call("Bash", command=STUBBORN),
         Call("Write", file_path="late.txt", content="late"),
     ]
     again = Hold("Fine.")
-    script = stage.cast("coder", calls, again, cwd=project, approval="allow")
-    async with stage.running("coder") as job:
+    script = scenario.profile("coder", calls, again, cwd=project, approval="allow")
+    async with scenario.running("coder") as job:
         await started(project)
         old = working_in(project)
         await job.send(REDIRECT, interrupt=True)
@@ -61,7 +63,7 @@ async def test_a_redirect_tells_the_truth_about_each_built_in_call(stage, projec
     assert names(project) == ["app.py", "started"]
 
 
-async def test_a_call_that_was_awaiting_approval_never_started(stage, project):
+async def test_a_call_that_was_awaiting_approval_never_started(scenario, project):
     asked = trio.Event()
 
     async def handler(request):
@@ -69,8 +71,8 @@ async def test_a_call_that_was_awaiting_approval_never_started(stage, project):
         await trio.sleep_forever()
 
     call = Call("Bash", command="touch new.txt")
-    script = stage.cast("coder", call, "Fine.", cwd=project, approval=handler)
-    async with stage.running("coder") as job:
+    script = scenario.profile("coder", call, "Fine.", cwd=project, approval=handler)
+    async with scenario.running("coder") as job:
         await asked.wait()
         await job.send(REDIRECT, interrupt=True)
         await job.wait()
@@ -78,11 +80,11 @@ async def test_a_call_that_was_awaiting_approval_never_started(stage, project):
     assert names(project) == ["app.py"]
 
 
-async def test_a_crash_fails_its_own_task_and_no_other(stage, project):
+async def test_a_crash_fails_its_own_task_and_no_other(scenario, project):
     thinking, writing = Hold(), Hold("A note.")
-    stage.cast("coder", thinking, cwd=project)
-    stage.cast("writer", writing)
-    async with stage.scope() as agents:
+    scenario.profile("coder", thinking, cwd=project)
+    scenario.profile("writer", writing)
+    async with scenario.scope() as agents:
         job, sibling = await agents.start("coder", TASK), await agents.start("writer", TASK)
         await thinking.reached()
         for process in working_in(project):
@@ -94,12 +96,12 @@ async def test_a_crash_fails_its_own_task_and_no_other(stage, project):
         assert (await sibling.wait()).output == "A note."
 
 
-async def test_a_failed_start_is_reported_with_the_end_of_stderr(stage, monkeypatch):
+async def test_a_failed_start_is_reported_with_the_end_of_stderr(scenario, monkeypatch):
     prepare = launch.Launch.prepare
     monkeypatch.setattr(launch.Launch, "prepare", lambda *args: [*prepare(*args), "--nonsense"])
-    stage.cast("coder")
+    scenario.profile("coder")
     with pytest.raises(SubagentFailed, match="unknown option '--nonsense'"):
-        await stage.run("coder")
+        await scenario.run("coder")
 
 
 @pytest.fixture
@@ -107,7 +109,7 @@ def clock():
     return trio.testing.MockClock(rate=1)
 
 
-async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(stage, project, clock):
+async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(scenario, project, clock):
     @tool(risk="read_only")
     async def slow() -> str:
         clock.jump(2 * harness.PATIENCE_SECONDS)
@@ -115,13 +117,13 @@ async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(stage, project, cl
         return "at last"
 
     thinking = Hold(["Once more.", Call("slow")])
-    stage.cast("coder", Call("slow"), thinking, tools=[slow], cwd=project)
-    async with stage.running("coder") as job:
+    scenario.profile("coder", Call("slow"), thinking, tools=[slow], cwd=project)
+    async with scenario.running("coder") as job:
         await thinking.reached()
         for process in working_in(project):
             process.send_signal(signal.SIGSTOP)
         thinking.release()
-        while not stage.events.messages(job):  # noqa: ASYNC110
+        while not scenario.events.messages(job):  # noqa: ASYNC110
             await trio.sleep(0.01)
         clock.jump(2 * harness.PATIENCE_SECONDS)
         with pytest.raises(SubagentFailed, match="stopped responding"):

@@ -1,8 +1,8 @@
 import pytest
 
 from kedi_adapters import CodexAdapter
-from tests.adapters.codex.props import SCRIPTING
-from tests.adapters.harnesses.stage import RootStage
+from tests.adapters.codex.fixtures import SCRIPTING
+from tests.adapters.harnesses.fixtures import RootScenario
 
 
 @pytest.fixture
@@ -11,8 +11,8 @@ def model():
 
 
 @pytest.fixture
-def stage(model, server):
-    yield RootStage(server, CodexAdapter(model))
+def scenario(model, server):
+    yield RootScenario(server, CodexAdapter(model))
     assert not server.refusals
 
 

@@ -15,7 +15,7 @@ from kedi_actors import (
     SubagentUsageLimits,
 )
 from kedi_adapters.codex import config, hook
-from tests.adapters.codex.props import (
+from tests.adapters.codex.fixtures import (
     SCRIPTING,
     UNKNOWN,
     app_server,
@@ -24,14 +24,14 @@ from tests.adapters.codex.props import (
     patch,
     shell,
 )
-from tests.adapters.harnesses.stage import names
+from tests.adapters.harnesses.fixtures import names
 from tests.model_server import Hold
 
 
 @both_routes
-async def test_with_no_policy_a_command_is_denied(stage, model, cwd):
-    requests = stage.cast("coder", shell(model, "touch a"), "No.", cwd=cwd).requests
-    await stage.run("coder")
+async def test_with_no_policy_a_command_is_denied(scenario, model, cwd):
+    requests = scenario.profile("coder", shell(model, "touch a"), "No.", cwd=cwd).requests
+    await scenario.run("coder")
     assert "exec_command was denied: it is mutating" in requests[1].results[0].text
     assert names(cwd) == []
 
@@ -44,7 +44,7 @@ async def test_with_no_policy_a_command_is_denied(stage, model, cwd):
         ("danger-full-access", "sensitive"),
     ],
 )
-async def test_no_approval_lets_a_call_write_past_the_ceiling(stage, cwd, tmp_path, level, risk):
+async def test_no_approval_lets_a_call_write_past_the_ceiling(scenario, cwd, tmp_path, level, risk):
     (outside := tmp_path / "outside").mkdir()
     (cwd / "link").symlink_to(outside)
     asked = []
@@ -60,15 +60,15 @@ async def test_no_approval_lets_a_call_write_past_the_ceiling(stage, cwd, tmp_pa
             shell(SCRIPTING, f"touch {outside}/d", sandbox_permissions="require_escalated"),
             *map(patch, ["b", "../outside/e", "link/f", f"{in_tmp}/b"]),
         ]
-        stage.cast("coder", *steps, "Done.", cwd=cwd, sandbox=level, approval=allow)
-        result = await stage.run("coder")
+        scenario.profile("coder", *steps, "Done.", cwd=cwd, sandbox=level, approval=allow)
+        result = await scenario.run("coder")
         assert names(outside) == names(Path(in_tmp)) == []
     assert names(cwd) == (["link"] if level == "read-only" else ["a", "b", "link"])
     assert asked == [("exec_command", risk)] * 3 + [("apply_patch", "mutating")] * 4
     assert result.usage.tool_calls == 7
 
 
-async def test_an_edit_changes_the_call_and_never_the_sandbox(stage, cwd, tmp_path):
+async def test_an_edit_changes_the_call_and_never_the_sandbox(scenario, cwd, tmp_path):
     edits = [
         {"cmd": "touch edited ../escaped"},
         {"patch": new_file("patched")},
@@ -81,27 +81,27 @@ async def test_an_edit_changes_the_call_and_never_the_sandbox(stage, cwd, tmp_pa
 
     touch = shell(SCRIPTING, "touch a")
     steps = [touch, patch("b"), patch("c"), touch, "Done."]
-    requests = stage.cast("coder", *steps, cwd=cwd, approval=edit).requests
-    await stage.run("coder")
+    requests = scenario.profile("coder", *steps, cwd=cwd, approval=edit).requests
+    await scenario.run("coder")
     assert (names(cwd), names(tmp_path)) == (["edited", "patched"], ["project"])
     assert "may edit only its cmd" in requests[-1].results[-1].text
 
 
 @pytest.mark.parametrize("model", [UNKNOWN])
-async def test_commands_stop_exactly_at_the_tool_limit(stage, model, cwd):
+async def test_commands_stop_exactly_at_the_tool_limit(scenario, model, cwd):
     limits = SubagentUsageLimits(tool_calls_limit=2)
     step = shell(model, "echo ran >> log")
-    stage.cast("coder", lambda request: step, cwd=cwd, approval="allow", limits=limits)
+    scenario.profile("coder", lambda request: step, cwd=cwd, approval="allow", limits=limits)
     with pytest.raises(BudgetExceeded, match="tool_calls_limit=2"):
-        await stage.run("coder")
+        await scenario.run("coder")
     assert (cwd / "log").read_text() == "ran\nran\n"
 
 
-async def test_a_continuation_is_still_read_only(stage, cwd):
+async def test_a_continuation_is_still_read_only(scenario, cwd):
     (cwd / "notes").write_text("A secret recipe.")
     step = shell(SCRIPTING, "cat notes; touch a")
-    script = stage.cast("coder", step, "No.", step, "No.", cwd=cwd, sandbox="read-only")
-    async with stage.running("coder") as job:
+    script = scenario.profile("coder", step, "No.", step, "No.", cwd=cwd, sandbox="read-only")
+    async with scenario.running("coder") as job:
         await job.wait()
         await (await job.follow_up("Try again.")).wait()
     first, second = script.requests[-1].results
@@ -111,7 +111,7 @@ async def test_a_continuation_is_still_read_only(stage, cwd):
     assert names(cwd) == ["notes"]
 
 
-async def test_codex_has_no_key_and_its_commands_no_network(stage, server, cwd, monkeypatch):
+async def test_codex_has_no_key_and_its_commands_no_network(scenario, server, cwd, monkeypatch):
     key, last, home = server.env["OPENAI_API_KEY"], Hold(), cwd
     (home / ".ssh").mkdir()
     for name in (".netrc", ".ssh/id"):
@@ -119,8 +119,8 @@ async def test_codex_has_no_key_and_its_commands_no_network(stage, server, cwd, 
     monkeypatch.setenv("HOME", str(home))
     connect = f"bash -c 'echo > /dev/tcp/127.0.0.1/{server.url.rpartition(':')[2]}'"
     step = shell(SCRIPTING, f"env; cat .netrc .ssh/id; {connect} || echo $((6 * 7))nd")
-    stage.cast("coder", step, last, cwd=cwd, approval="allow")
-    async with stage.running("coder") as job:
+    scenario.profile("coder", step, last, cwd=cwd, approval="allow")
+    async with scenario.running("coder") as job:
         request = await last.reached()
         process = app_server()
         assert key not in str([process.environ(), process.cmdline()])
@@ -134,38 +134,40 @@ async def test_codex_has_no_key_and_its_commands_no_network(stage, server, cwd, 
     assert token not in request.text
 
 
-async def test_codexs_own_home_is_read_only_even_inside_the_cwd(stage, cwd, monkeypatch):
+async def test_codexs_own_home_is_read_only_even_inside_the_cwd(scenario, cwd, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(cwd))
     step = shell(SCRIPTING, "touch a ~/codex/b")
-    requests = stage.cast("coder", step, "Done.", cwd=cwd, approval="allow").requests
-    await stage.run("coder")
+    requests = scenario.profile("coder", step, "Done.", cwd=cwd, approval="allow").requests
+    await scenario.run("coder")
     assert "codex/b': Read-only file system" in requests[1].results[0].text
     assert names(cwd) == ["a"]
 
 
-async def test_a_call_does_not_run_if_its_approval_cannot_be_asked_for(stage, cwd, monkeypatch):
+async def test_a_call_does_not_run_if_its_approval_cannot_be_asked_for(scenario, cwd, monkeypatch):
     monkeypatch.setattr(hook, "__file__", str(cwd / "missing.py"))
-    script = stage.cast("coder", shell(SCRIPTING, "touch a"), "No.", cwd=cwd, approval="allow")
-    await stage.run("coder")
+    script = scenario.profile(
+        "coder", shell(SCRIPTING, "touch a"), "No.", cwd=cwd, approval="allow"
+    )
+    await scenario.run("coder")
     assert "never started" in script.requests[1].results[0].text
     assert names(cwd) == []
 
 
-async def test_a_command_that_skips_its_approval_fails_the_task(stage, cwd, monkeypatch):
+async def test_a_command_that_skips_its_approval_fails_the_task(scenario, cwd, monkeypatch):
     monkeypatch.setattr(config, "_approval_hook", lambda relay_port: {"hooks": []})
-    stage.cast("coder", shell(SCRIPTING, "true"), Hold(), cwd=cwd)
+    scenario.profile("coder", shell(SCRIPTING, "true"), Hold(), cwd=cwd)
     with pytest.raises(SubagentFailed, match="without asking for approval"):
-        await stage.run("coder")
+        await scenario.run("coder")
 
 
-async def test_a_sandbox_that_does_not_work_fails_the_start(stage, tmp_path, monkeypatch):
+async def test_a_sandbox_that_does_not_work_fails_the_start(scenario, tmp_path, monkeypatch):
     (bwrap := tmp_path / "bwrap").write_text(
         f'#!/bin/sh\n[ "$1" = --help ] && exec {shlex.quote(shutil.which("bwrap"))} --help\n'
         "echo 'bwrap: No permissions to create a namespace' >&2; exit 1\n"
     )
     bwrap.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    stage.cast("coder", "Done.")
+    scenario.profile("coder", "Done.")
     with pytest.raises(ProfileError, match=r"install bubblewrap.*No permissions"):
-        await stage.run("coder")
-    assert not stage.server.requests
+        await scenario.run("coder")
+    assert not scenario.server.requests

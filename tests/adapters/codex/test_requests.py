@@ -7,8 +7,8 @@ import trio
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits
 from kedi_adapters.codex.rpc import Rpc
-from tests.adapters.codex.props import SCRIPTING, UNKNOWN, app_server, call
-from tests.conformance.stage import DELIVERED, TASK, Tools, order
+from tests.adapters.codex.fixtures import SCRIPTING, UNKNOWN, app_server, call
+from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply, Text
 
 EVIDENCE = "One disk was swapped."
@@ -18,10 +18,10 @@ def turn_of(request):
     return json.loads(request.headers["x-codex-turn-metadata"])["turn_id"]
 
 
-async def test_input_steers_the_turn_and_lets_the_request_in_flight_finish(stage):
+async def test_input_steers_the_turn_and_lets_the_request_in_flight_finish(scenario):
     thinking = Hold(call(SCRIPTING, "read", path="a.py"))
-    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", thinking, "Fine.", tools=Tools().all)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         await job.send(EVIDENCE)
         thinking.release()
@@ -31,7 +31,7 @@ async def test_input_steers_the_turn_and_lets_the_request_in_flight_finish(stage
     assert turn_of(first) == turn_of(second)
 
 
-async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(stage, monkeypatch):
+async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(scenario, monkeypatch):
     thinking, real_call, states = Hold(call(SCRIPTING, "read", path="a.py")), Rpc.call, []
 
     async def end_the_turn_first(rpc, method, /, **params):
@@ -39,11 +39,11 @@ async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(stage, monk
             turn = {"threadId": params["threadId"], "turnId": params["expectedTurnId"]}
             await real_call(rpc, "turn/interrupt", **turn)
         elif method == "turn/start":
-            states.append(stage.events.inputs(job))
+            states.append(scenario.events.inputs(job))
         return await real_call(rpc, method, **params)
 
-    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", thinking, "Fine.", tools=Tools().all)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         monkeypatch.setattr(Rpc, "call", end_the_turn_first)
         await job.send(EVIDENCE)
@@ -51,14 +51,14 @@ async def test_a_steer_that_loses_the_race_is_kept_for_the_next_turn(stage, monk
         await job.wait()
     first, second = script.requests
     assert states == [[DELIVERED, ["admitted"]]]
-    assert stage.events.inputs(job) == [DELIVERED] * 2
+    assert scenario.events.inputs(job) == [DELIVERED] * 2
     assert order(second, TASK, "text of a.py", EVIDENCE) == [TASK, "text of a.py", EVIDENCE]
     assert turn_of(first) != turn_of(second)
     assert first.headers["thread-id"] == second.headers["thread-id"]
 
 
 @pytest.mark.parametrize("model", [UNKNOWN])
-async def test_an_interrupt_just_after_a_start_or_a_steer_loses_nothing(stage, monkeypatch):
+async def test_an_interrupt_just_after_a_start_or_a_steer_loses_nothing(scenario, monkeypatch):
     """Codex refuses an interrupt before `turn/started`, and forgets a steer that it hasn't used."""
     real_call, starting, steered = Rpc.call, trio.Event(), trio.Event()
 
@@ -73,9 +73,9 @@ async def test_an_interrupt_just_after_a_start_or_a_steer_loses_nothing(stage, m
 
     monkeypatch.setattr(Rpc, "call", stall_a_steer)
     thinking = Hold(Call("read", path="a.py"))
-    script = stage.cast("reviewer", thinking, "Fine.", tools=Tools().all)
+    script = scenario.profile("reviewer", thinking, "Fine.", tools=Tools().all)
     story = [TASK, "Start again.", "text of a.py", EVIDENCE, "Be brief."]
-    async with stage.running("reviewer") as job:
+    async with scenario.running("reviewer") as job:
         await starting.wait()
         await job.send("Start again.", interrupt=True)
         await thinking.reached()
@@ -85,54 +85,56 @@ async def test_an_interrupt_just_after_a_start_or_a_steer_loses_nothing(stage, m
         await job.send("Be brief.", interrupt=True)
         await job.wait()
     assert [order(request, *story) for request in script.requests] == [story[:2], story]
-    assert stage.events.inputs(job) == [DELIVERED] * 4
+    assert scenario.events.inputs(job) == [DELIVERED] * 4
 
 
-async def test_a_loop_that_never_reaches_the_host_is_stopped_exactly(stage):
+async def test_a_loop_that_never_reaches_the_host_is_stopped_exactly(scenario):
     limits = SubagentUsageLimits(request_limit=3)
-    script = stage.cast("reviewer", lambda request: Call("shred"), limits=limits)
+    script = scenario.profile("reviewer", lambda request: Call("shred"), limits=limits)
     with pytest.raises(BudgetExceeded, match="request_limit=3"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert len(script.requests) == 3
 
 
-async def test_compaction_is_a_request_and_no_message(stage):
+async def test_compaction_is_a_request_and_no_message(scenario):
     steps = [
         Reply(call(SCRIPTING, "read", path="a.py"), input_tokens=90_000),
         "A summary.",
         "Fine.",
     ]
     settings = {"model_auto_compact_token_limit": 50_000}
-    script = stage.cast("reviewer", *steps, tools=Tools().all, settings=settings)
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", *steps, tools=Tools().all, settings=settings)
+    async with scenario.running("reviewer") as job:
         assert (await job.wait()).usage.requests == 3
     assert "A summary." in script.requests[2].text
-    assert stage.events.messages(job) == [("final", "Fine.")]
+    assert scenario.events.messages(job) == [("final", "Fine.")]
 
 
-async def test_the_answer_is_the_last_message_not_marked_as_commentary(stage):
-    stage.cast("reviewer", ["First.", Text("Fine.", "final_answer"), Text("Bye.", "commentary")])
-    async with stage.running("reviewer") as job:
+async def test_the_answer_is_the_last_message_not_marked_as_commentary(scenario):
+    scenario.profile(
+        "reviewer", ["First.", Text("Fine.", "final_answer"), Text("Bye.", "commentary")]
+    )
+    async with scenario.running("reviewer") as job:
         await job.wait()
     said = [("commentary", "First."), ("commentary", "Bye."), ("final", "Fine.")]
-    assert stage.events.messages(job) == said
+    assert scenario.events.messages(job) == said
 
 
-async def test_any_schema_reaches_the_model_whole(stage):
+async def test_any_schema_reaches_the_model_whole(scenario):
     schema = {"type": "string", "not": {"pattern": "^x"}, "minLength": 2}
     answers = [json.dumps({"task_summary": "Done.", "final_result": v}) for v in ("xy", "ab")]
-    script = stage.cast("reviewer", *answers)
-    assert (await stage.run("reviewer", final_schema=schema)).output == "ab"
+    script = scenario.profile("reviewer", *answers)
+    assert (await scenario.run("reviewer", final_schema=schema)).output == "ab"
     assert json.dumps(schema) in script.requests[0].system
 
 
-async def test_codex_is_connected_only_to_the_relay(stage):
+async def test_codex_is_connected_only_to_the_relay(scenario):
     thinking = Hold()
-    stage.cast("reviewer", thinking)
-    async with stage.running("reviewer") as job:
+    scenario.profile("reviewer", thinking)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         [connection] = app_server().net_connections("inet")
         assert connection.raddr.ip == "127.0.0.1"
-        assert not stage.server.url.endswith(f":{connection.raddr.port}")
+        assert not scenario.server.url.endswith(f":{connection.raddr.port}")
         thinking.release()
         await job.wait()

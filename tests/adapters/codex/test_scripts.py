@@ -3,39 +3,39 @@
 import pytest
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits, tool
-from tests.adapters.codex.props import alive, app_server, both_routes, call, js, script
-from tests.conformance.stage import TASK, Tools, meeting, order
+from tests.adapters.codex.fixtures import alive, app_server, both_routes, call, js, script
+from tests.conformance.fixtures import TASK, Tools, meeting, order
 from tests.model_server import Hold
 
 REDIRECT = "Look at the restores instead."
 READ, SCAN = js("read", {"path": "a.py"}), js("scan", {})
 
 
-async def test_a_script_calls_host_tools_side_by_side_and_each_call_is_counted(stage):
+async def test_a_script_calls_host_tools_side_by_side_and_each_call_is_counted(scenario):
     left = js("meet", {"me": "left", "other": "right"})
     right = js("meet", {"me": "right", "other": "left"})
     step = script(f"text(await Promise.all([{left}, {right}]))")
-    requests = stage.cast("reviewer", step, "Fine.", tools=[meeting()]).requests
-    usage = (await stage.run("reviewer")).usage
+    requests = scenario.profile("reviewer", step, "Fine.", tools=[meeting()]).requests
+    usage = (await scenario.run("reviewer")).usage
     assert set(requests[0].tools) == {"exec", "wait"}
     assert '["left met right","right met left"]' in requests[1].results[0].text
     assert (usage.requests, usage.tool_calls) == (2, 2)
 
 
-async def test_a_script_that_loops_is_stopped_at_the_tool_limit(stage):
+async def test_a_script_that_loops_is_stopped_at_the_tool_limit(scenario):
     tools, limits = Tools(), SubagentUsageLimits(tool_calls_limit=3)
     step = script(f"for (;;) try {{ await {READ} }} catch {{}}")
-    stage.cast("reviewer", step, tools=tools.all, limits=limits)
+    scenario.profile("reviewer", step, tools=tools.all, limits=limits)
     with pytest.raises(BudgetExceeded, match="tool_calls_limit=3"):
-        await stage.run("reviewer")
-    assert (len(tools.log), len(stage.server.requests)) == (3, 1)
+        await scenario.run("reviewer")
+    assert (len(tools.log), len(scenario.server.requests)) == (3, 1)
 
 
-async def test_an_interrupted_script_keeps_what_finished_and_admits_what_did_not(stage):
+async def test_an_interrupted_script_keeps_what_finished_and_admits_what_did_not(scenario):
     tools, again = Tools(), Hold()
     step = script(f"await {READ}; await {SCAN}; await {READ}")
-    requests = stage.cast("reviewer", step, again, "Fine.", "Yes.", tools=tools.all).requests
-    async with stage.running("reviewer") as job:
+    requests = scenario.profile("reviewer", step, again, "Fine.", "Yes.", tools=tools.all).requests
+    async with scenario.running("reviewer") as job:
         await tools.scanning.wait()
         await job.send(REDIRECT, interrupt=True)
         await again.reached()
@@ -51,14 +51,14 @@ async def test_an_interrupted_script_keeps_what_finished_and_admits_what_did_not
     assert tools.log == ["read a.py", "scan began", "scan ended"]
 
 
-async def test_a_script_left_running_ends_with_its_turn(stage):
+async def test_a_script_left_running_ends_with_its_turn(scenario):
     read = script(f"text(await {READ})")
     draft, again = Hold("A draft."), Hold(read)
     endless = script("yield_control(); await new Promise(done => setTimeout(done, 600000))")
-    requests = stage.cast(
+    requests = scenario.profile(
         "reviewer", endless, draft, again, read, "Fine.", tools=Tools().all
     ).requests
-    async with stage.running("reviewer") as job:
+    async with scenario.running("reviewer") as job:
         assert "Script running" in (await draft.reached()).text
         [script_host] = app_server().children()
         await job.send("One more thing.")
@@ -72,15 +72,15 @@ async def test_a_script_left_running_ends_with_its_turn(stage):
     assert "text of a.py" in result.text
 
 
-async def test_an_interrupt_ends_a_script_and_the_replacement_can_run_another(stage):
+async def test_an_interrupt_ends_a_script_and_the_replacement_can_run_another(scenario):
     tools = Tools()
     # It would read as soon as the replacement's turn let it.
     stubborn = script(
         f"try {{ await {SCAN} }} catch {{}} for (;;) try {{ await {READ} }} catch {{}}"
     )
     steps = [stubborn, script(f"text(await {js('read', {'path': 'b.py'})})"), "Fine."]
-    stage.cast("reviewer", *steps, tools=tools.all)
-    async with stage.running("reviewer") as job:
+    scenario.profile("reviewer", *steps, tools=tools.all)
+    async with scenario.running("reviewer") as job:
         await tools.scanning.wait()
         await job.send(REDIRECT, interrupt=True)
         await job.wait()
@@ -88,13 +88,13 @@ async def test_an_interrupt_ends_a_script_and_the_replacement_can_run_another(st
 
 
 @both_routes
-async def test_a_long_result_arrives_whole(stage, model):
+async def test_a_long_result_arrives_whole(scenario, model):
     page = "".join(f"{number:07} " for number in range(4096))
 
     @tool(risk="read_only")
     def fetch() -> str:
         return page
 
-    requests = stage.cast("reviewer", call(model, "fetch"), "Fine.", tools=[fetch]).requests
-    await stage.run("reviewer")
+    requests = scenario.profile("reviewer", call(model, "fetch"), "Fine.", tools=[fetch]).requests
+    await scenario.run("reviewer")
     assert page in requests[1].results[0].text

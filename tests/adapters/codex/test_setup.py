@@ -8,8 +8,8 @@ import pytest
 
 from kedi_actors import KediRuntime, Profile, ProfileError, tool
 from kedi_adapters import CodexAdapter
-from tests.adapters.codex.props import SCRIPTING, UNKNOWN, shell
-from tests.conformance.stage import TASK, order
+from tests.adapters.codex.fixtures import SCRIPTING, UNKNOWN, shell
+from tests.conformance.fixtures import TASK, order
 
 
 def plant_settings(folder, marker):
@@ -36,7 +36,7 @@ def plant_settings(folder, marker):
         path.chmod(0o755)
 
 
-async def test_nothing_of_the_users_or_the_projects_leaks_in(stage, cwd, tmp_path, monkeypatch):
+async def test_nothing_of_the_users_or_the_projects_leaks_in(scenario, cwd, tmp_path, monkeypatch):
     home, marker = tmp_path / "home", tmp_path / "marker"
     for folder in (home, cwd, tmp_path):
         plant_settings(folder, marker)
@@ -44,8 +44,8 @@ async def test_nothing_of_the_users_or_the_projects_leaks_in(stage, cwd, tmp_pat
     monkeypatch.setenv("CODEX_HOME", str(home / ".codex"))
     monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)
     step = shell(SCRIPTING, f"touch {marker}")
-    script = stage.cast("coder", step, "Done.", cwd=cwd, approval="allow")
-    async with stage.scope() as agents:
+    script = scenario.profile("coder", step, "Done.", cwd=cwd, approval="allow")
+    async with scenario.scope() as agents:
         await (await agents.start("coder", "Use $tidy on @AGENTS.md.")).wait()
     assert "PLANTED" not in json.dumps(script.requests[-1].body)
     assert "Read-only file system" in script.requests[-1].text
@@ -53,9 +53,9 @@ async def test_nothing_of_the_users_or_the_projects_leaks_in(stage, cwd, tmp_pat
 
 
 @pytest.mark.parametrize("model", [SCRIPTING, UNKNOWN, "gpt-6-astra"])
-async def test_codex_offers_no_subagents_and_no_search(stage, model):
-    script = stage.cast("coder", "Done.", settings={"model_reasoning_effort": "high"})
-    await stage.run("coder")
+async def test_codex_offers_no_subagents_and_no_search(scenario, model):
+    script = scenario.profile("coder", "Done.", settings={"model_reasoning_effort": "high"})
+    await scenario.run("coder")
     [request] = script.requests
     for name in ("spawn_agent", "web_search", "view_image"):
         assert name not in json.dumps([request.body.get("tools"), request.descriptions])
@@ -109,9 +109,9 @@ def named(name):
         ),
     ],
 )
-async def test_what_codex_cannot_take_fails_the_start(stage, options, problem):
-    stage.cast("coder", **options)
-    async with stage.scope() as agents:
+async def test_what_codex_cannot_take_fails_the_start(scenario, options, problem):
+    scenario.profile("coder", **options)
+    async with scenario.scope() as agents:
         with pytest.raises(ProfileError, match=problem):
             await agents.start("coder", TASK)
         assert not agents.tasks()

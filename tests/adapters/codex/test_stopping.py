@@ -5,7 +5,7 @@ import trio.testing
 
 from kedi_actors import CleanupTimeout, SubagentFailed
 from kedi_adapters.codex import rpc, turn
-from tests.adapters.codex.props import (
+from tests.adapters.codex.fixtures import (
     SCRIPTING,
     UNKNOWN,
     alive,
@@ -15,7 +15,7 @@ from tests.adapters.codex.props import (
     command_running,
     shell,
 )
-from tests.conformance.stage import TASK
+from tests.conformance.fixtures import TASK
 from tests.model_server import Hold, Status
 
 STUBBORN = "trap '' TERM HUP; setsid sleep 600 & wait"
@@ -27,11 +27,11 @@ def clock():
 
 
 @both_routes
-async def test_a_redirect_ends_the_command_before_the_next_request(stage, model, cwd):
+async def test_a_redirect_ends_the_command_before_the_next_request(scenario, model, cwd):
     again = Hold()
     steps = [shell(model, "echo one"), shell(model, STUBBORN, yield_time_ms=30000), again]
-    stage.cast("coder", *steps, cwd=cwd, approval="allow")
-    async with stage.running("coder") as job:
+    scenario.profile("coder", *steps, cwd=cwd, approval="allow")
+    async with scenario.running("coder") as job:
         command = await command_running("sleep")
         await job.send("Stop that.", interrupt=True)
         request = await again.reached()
@@ -46,15 +46,15 @@ async def test_a_redirect_ends_the_command_before_the_next_request(stage, model,
 
 
 @pytest.mark.parametrize("model", [UNKNOWN])
-async def test_a_command_that_awaited_approval_is_said_never_to_have_started(stage, model, cwd):
+async def test_a_command_that_awaited_approval_is_said_never_to_have_started(scenario, model, cwd):
     asked = trio.Event()
 
     async def ponder(request):
         asked.set()
         await trio.sleep_forever()
 
-    script = stage.cast("coder", shell(model, "touch a"), "Fine.", cwd=cwd, approval=ponder)
-    async with stage.running("coder") as job:
+    script = scenario.profile("coder", shell(model, "touch a"), "Fine.", cwd=cwd, approval=ponder)
+    async with scenario.running("coder") as job:
         await asked.wait()
         await job.send("Stop that.", interrupt=True)
         await job.wait()
@@ -64,11 +64,11 @@ async def test_a_command_that_awaited_approval_is_said_never_to_have_started(sta
 
 
 @pytest.mark.parametrize("ending", ["cancel", "answer", "error", "crash"])
-async def test_no_process_or_file_outlives_the_task(stage, cwd, ending):
+async def test_no_process_or_file_outlives_the_task(scenario, cwd, ending):
     thinking = Hold(Status(400) if ending == "error" else "Done.")
     steps = [shell(SCRIPTING, STUBBORN, yield_time_ms=250), thinking]
-    stage.cast("coder", *steps, cwd=cwd, approval="allow")
-    async with stage.scope(fail_closed=False) as agents:
+    scenario.profile("coder", *steps, cwd=cwd, approval="allow")
+    async with scenario.scope(fail_closed=False) as agents:
         job = await agents.start("coder", TASK)
         await thinking.reached()
         await command_running("sleep")
@@ -88,14 +88,14 @@ async def test_no_process_or_file_outlives_the_task(stage, cwd, ending):
         assert not alive(family)
     assert not await home.exists()
     assert not list(cwd.iterdir())
-    assert len(stage.server.requests) == 2
+    assert len(scenario.server.requests) == 2
 
 
-async def test_a_crash_fails_its_own_task_with_the_end_of_stderr(stage):
+async def test_a_crash_fails_its_own_task_with_the_end_of_stderr(scenario):
     thinking, writing = Hold(), Hold("A note.")
-    stage.cast("coder", shell(UNKNOWN, "true"), thinking)  # Codex logs the denial.
-    stage.cast("writer", writing)
-    async with stage.scope() as agents:
+    scenario.profile("coder", shell(UNKNOWN, "true"), thinking)  # Codex logs the denial.
+    scenario.profile("writer", writing)
+    async with scenario.scope() as agents:
         job = await agents.start("coder", TASK)
         await thinking.reached()
         codex = app_server()
@@ -109,10 +109,10 @@ async def test_a_crash_fails_its_own_task_with_the_end_of_stderr(stage):
         assert (await sibling.wait()).output == "A note."
 
 
-async def test_a_hang_fails_the_task(stage, clock):
+async def test_a_hang_fails_the_task(scenario, clock):
     thinking = Hold()
-    stage.cast("coder", thinking)
-    async with stage.running("coder") as job:
+    scenario.profile("coder", thinking)
+    async with scenario.running("coder") as job:
         await thinking.reached()
         (codex := app_server()).suspend()
         clock.jump(turn.PING_SECONDS)
@@ -123,10 +123,10 @@ async def test_a_hang_fails_the_task(stage, clock):
     assert not alive([codex])
 
 
-async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(stage):
+async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(scenario):
     thinking = Hold()
-    stage.cast("coder", thinking)
-    async with stage.scope(cleanup_timeout=0.1) as agents:
+    scenario.profile("coder", thinking)
+    async with scenario.scope(cleanup_timeout=0.1) as agents:
         job = await agents.start("coder", TASK)
         await thinking.reached()
         (codex := app_server()).suspend()
@@ -135,4 +135,4 @@ async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(stage
             await job.wait()
         codex.resume()
     assert not alive([codex])
-    assert len(stage.server.requests) == 1
+    assert len(scenario.server.requests) == 1

@@ -10,7 +10,7 @@ from dspy.lm15 import Message, Response, Usage
 from kedi_actors import ProfileError
 from kedi_adapters import DSPyAdapter
 from tests.adapters.langchain.test_stories import each_host
-from tests.conformance.stage import TASK, Stage, Tools
+from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call, Hold, Reply, Status
 
 
@@ -20,10 +20,10 @@ def callers_lm(**options):
 
 
 @pytest.mark.parametrize("interrupt", [False, True])
-async def test_live_input_is_unsupported_and_stops_nothing(stage, interrupt):
+async def test_live_input_is_unsupported_and_stops_nothing(scenario, interrupt):
     thinking = Hold("Fine.")
-    script = stage.cast("reviewer", thinking)
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", thinking)
+    async with scenario.running("reviewer") as job:
         await thinking.reached()
         receipt = await job.send("Be brief.", interrupt=interrupt)
         thinking.release()
@@ -31,17 +31,22 @@ async def test_live_input_is_unsupported_and_stops_nothing(stage, interrupt):
     assert (receipt.status, receipt.reason, len(script.requests)) == ("rejected", "unsupported", 1)
 
 
-async def test_there_are_no_message_events(stage):
-    stage.cast("reviewer", Reply("I'll read.", Call("read", path="a")), "Fine.", tools=Tools().all)
-    async with stage.running("reviewer") as job:
+async def test_there_are_no_message_events(scenario):
+    scenario.profile(
+        "reviewer", Reply("I'll read.", Call("read", path="a")), "Fine.", tools=Tools().all
+    )
+    async with scenario.running("reviewer") as job:
         await job.wait()
-    assert (stage.events.messages(job), stage.events.states(job)) == ([], ["started", "completed"])
+    assert (scenario.events.messages(job), scenario.events.states(job)) == (
+        [],
+        ["started", "completed"],
+    )
 
 
-async def test_a_parent_is_offered_blocking_delegation_only(stage):
-    stage.cast("researcher")
-    script = stage.cast("lead", "Fine.", subagents=["researcher"])
-    await stage.run("lead")
+async def test_a_parent_is_offered_blocking_delegation_only(scenario):
+    scenario.profile("researcher")
+    script = scenario.profile("lead", "Fine.", subagents=["researcher"])
+    await scenario.run("lead")
     tools = script.requests[0].tools
     assert "background" not in tools["delegate_task"]["properties"]
     assert not {"wait_subagent", "subagent_status", "cancel_subagent"} & set(tools)
@@ -49,12 +54,12 @@ async def test_a_parent_is_offered_blocking_delegation_only(stage):
 
 async def test_a_callers_lm_keeps_its_settings_but_not_its_cache_or_retries(server):
     lm = callers_lm(seed=1, top_p=0.9)
-    stage = Stage(server, DSPyAdapter(lm))
+    scenario = Scenario(server, DSPyAdapter(lm))
     steps = [Status(500, retry_after=0), "First.", "Second."]
-    script = stage.cast("reviewer", *steps, settings={"seed": 2})
-    usage = (await stage.run("reviewer")).usage
+    script = scenario.profile("reviewer", *steps, settings={"seed": 2})
+    usage = (await scenario.run("reviewer")).usage
     assert (usage.requests, usage.cost_usd > 0) == (2, True)
-    assert (await stage.run("reviewer")).output == "Second."
+    assert (await scenario.run("reviewer")).output == "Second."
     request = script.requests[-1]
     assert (request.protocol, request.body["seed"], request.body["top_p"]) == ("chat", 2, 0.9)
     assert request.headers["authorization"] == "Bearer theirs"
@@ -68,17 +73,17 @@ def test_a_callers_lm_serves_one_event_loop_after_another(server, host):
     assert [host(lambda: adapter.invoke(TASK)) for _ in range(2)] == ["First.", "Second."]
 
 
-async def test_dspys_settings_and_history_are_left_alone(stage):
+async def test_dspys_settings_and_history_are_left_alone(scenario):
     before = dict(dspy.settings.config), list(GLOBAL_HISTORY)
-    stage.cast("reviewer", "Fine.")
-    await stage.run("reviewer")
+    scenario.profile("reviewer", "Fine.")
+    await scenario.run("reviewer")
     assert (dict(dspy.settings.config), GLOBAL_HISTORY) == before
 
 
-async def test_a_setting_that_dspy_cannot_send_is_refused_at_the_start(stage):
-    stage.cast("reviewer", settings={"temprature": 0})
+async def test_a_setting_that_dspy_cannot_send_is_refused_at_the_start(scenario):
+    scenario.profile("reviewer", settings={"temprature": 0})
     with pytest.raises(ProfileError, match="temprature"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
 
 
 async def test_a_custom_engine_works_if_it_can_be_cancelled():

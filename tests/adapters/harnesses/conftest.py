@@ -1,12 +1,12 @@
 import pytest
 
 from kedi_adapters import ClaudeAdapter, CodexAdapter, retries
-from tests.adapters.harnesses.stage import RootStage
+from tests.adapters.harnesses.fixtures import RootScenario
 
 
 @pytest.fixture(params=["claude", "codex"])
-def stage(request, server, monkeypatch):
+def scenario(request, server, monkeypatch):
     monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
     adapters = {"claude": ClaudeAdapter("claude-sonnet-4-6"), "codex": CodexAdapter("gpt-4o")}
-    yield RootStage(server, adapters[request.param])
+    yield RootScenario(server, adapters[request.param])
     assert not server.refusals

@@ -10,8 +10,8 @@ from kedi_actors import ProfileError, RunBudget, SubagentFailed
 from kedi_actors.models import prices
 from kedi_adapters.provider import ProviderError
 from kedi_adapters.relay import Relay
-from tests.actors.props import settle
-from tests.conformance.stage import DELIVERED, TASK, Tools, order
+from tests.actors.tools import settle
+from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply, Status
 from tests.test_telemetry import Sdk
 
@@ -19,7 +19,7 @@ EVIDENCE = "One disk was swapped."
 PROVIDERS = {"claude": "anthropic", "codex": "openai"}
 
 
-async def test_every_try_is_counted_priced_and_traced(stage, monkeypatch):
+async def test_every_try_is_counted_priced_and_traced(scenario, monkeypatch):
     sdk, tools, read = Sdk(monkeypatch), Tools(), Call("read", path="a.py")
     steps = [
         Status(429, retry_after=0),
@@ -27,30 +27,30 @@ async def test_every_try_is_counted_priced_and_traced(stage, monkeypatch):
         Reply("Half an ans", read, ending="nothing", input_tokens=0, output_tokens=0),
         Reply("Fine.", input_tokens=1000, cached_tokens=900),
     ]
-    script = stage.cast("reviewer", *steps, tools=tools.all)
-    async with stage.scope(run_budget=RunBudget(cost_usd=1)) as agents:
+    script = scenario.profile("reviewer", *steps, tools=tools.all)
+    async with scenario.scope(run_budget=RunBudget(cost_usd=1)) as agents:
         job = await agents.start("reviewer", TASK)
         usage = (await job.wait()).usage
     assert (usage.requests, len(script.requests), usage.input_tokens) == (4, 4, 1000)
-    assert (tools.log, stage.events.messages(job)) == ([], [("final", "Fine.")])
-    name = prices.ModelName(PROVIDERS[stage.adapter.name], stage.adapter.model)
+    assert (tools.log, scenario.events.messages(job)) == ([], [("final", "Fine.")])
+    name = prices.ModelName(PROVIDERS[scenario.adapter.name], scenario.adapter.model)
     assert usage.cost_usd == prices.cost(name, 1000, 5, 900) < prices.cost(name, 1000, 5)
     tries = [span.attributes for span in sdk.spans if span.name == f"chat {name.model}"]
     assert [each.get("error.type") for each in tries] == ["ProviderError"] * 3 + [None]
     assert {each["gen_ai.provider.name"] for each in tries} == {name.provider}
 
 
-async def test_input_enters_a_retry_and_a_request_that_waited_for_a_slot(stage):
+async def test_input_enters_a_retry_and_a_request_that_waited_for_a_slot(scenario):
     tools, failing, only_slot = Tools(), Hold(Status(503)), Hold()
-    script = stage.cast("reviewer", Call("scan"), failing, "Fine.", tools=tools.all)
-    stage.cast("writer", only_slot, adapter="direct", model="openai-chat:gpt-4o-mini")
-    async with stage.scope(fail_closed=False, max_concurrent_requests=1) as agents:
+    script = scenario.profile("reviewer", Call("scan"), failing, "Fine.", tools=tools.all)
+    scenario.profile("writer", only_slot, adapter="direct", model="openai-chat:gpt-4o-mini")
+    async with scenario.scope(fail_closed=False, max_concurrent_requests=1) as agents:
         job = await agents.start("reviewer", TASK)
         await tools.scanning.wait()
         await agents.start("writer", TASK)
         await only_slot.reached()
         tools.may_finish.set()
-        while not stage.runtime.statistics().requests_waiting:
+        while not scenario.runtime.statistics().requests_waiting:
             await settle()
         await job.send(EVIDENCE)
         only_slot.release()
@@ -60,24 +60,24 @@ async def test_input_enters_a_retry_and_a_request_that_waited_for_a_slot(stage):
         assert (await job.wait()).usage.requests == 3
     story = [TASK, "scan is clean", EVIDENCE, "Be brief."]
     assert [order(request, *story) for request in script.requests] == [story[:1], story[:3], story]
-    assert stage.events.inputs(job) == [DELIVERED] * 3
+    assert scenario.events.inputs(job) == [DELIVERED] * 3
 
 
-async def test_a_response_that_was_cut_short_is_neither_published_nor_acted_on(stage):
+async def test_a_response_that_was_cut_short_is_neither_published_nor_acted_on(scenario):
     tools = Tools()
     step = Reply("Half an ans", Call("read", path="a.py"), ending="length")
-    script = stage.cast("reviewer", step, tools=tools.all)
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", step, tools=tools.all)
+    async with scenario.running("reviewer") as job:
         with pytest.raises(SubagentFailed, match="reached the output limit"):
             await job.wait()
-    assert (len(script.requests), tools.log, stage.events.messages(job)) == (1, [], [])
+    assert (len(script.requests), tools.log, scenario.events.messages(job)) == (1, [], [])
 
 
-async def test_an_error_that_will_not_pass_is_tried_once_and_shows_no_key(stage, server):
-    key = server.env[f"{PROVIDERS[stage.adapter.name].upper()}_API_KEY"]
-    script = stage.cast("reviewer", Status(404, message=f"No such model for {key}."))
+async def test_an_error_that_will_not_pass_is_tried_once_and_shows_no_key(scenario, server):
+    key = server.env[f"{PROVIDERS[scenario.adapter.name].upper()}_API_KEY"]
+    script = scenario.profile("reviewer", Status(404, message=f"No such model for {key}."))
     with pytest.raises(SubagentFailed, match=r"404.*No such model for \[key\]") as failure:
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert isinstance(failure.value.__cause__, ProviderError)
     assert len(script.requests) == 1
 
@@ -90,11 +90,11 @@ async def test_an_error_that_will_not_pass_is_tried_once_and_shows_no_key(stage,
         ({"BASE_URL": "127.0.0.1"}, "_BASE_URL must begin with"),
     ],
 )
-async def test_a_bad_variable_fails_the_start(stage, monkeypatch, variables, problem):
+async def test_a_bad_variable_fails_the_start(scenario, monkeypatch, variables, problem):
     for name, value in variables.items():
-        monkeypatch.setenv(f"{PROVIDERS[stage.adapter.name].upper()}_{name}", value)
-    stage.cast("reviewer")
-    async with stage.scope() as agents:
+        monkeypatch.setenv(f"{PROVIDERS[scenario.adapter.name].upper()}_{name}", value)
+    scenario.profile("reviewer")
+    async with scenario.scope() as agents:
         with pytest.raises(ProfileError, match=problem):
             await agents.start("reviewer", TASK)
 

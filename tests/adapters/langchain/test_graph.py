@@ -21,7 +21,7 @@ from tests.adapters.langchain.test_stories import each_host
 from tests.adapters.test_retries import (  # noqa: F401
     test_a_pause_holds_no_slot_and_ends_at_an_interrupt,
 )
-from tests.conformance.stage import TASK, Stage, Tools
+from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call, Hold, Status
 
 
@@ -94,17 +94,17 @@ async def test_a_model_whose_retries_cannot_be_turned_off_is_refused():
 async def test_a_model_objects_tries_are_counted_and_it_is_left_as_it_was(server, build):
     model = build()
     client = getattr(model, "root_async_client", None) or model._async_client
-    stage = Stage(server, LangChainAdapter(model))
-    stage.cast("reviewer", Status(500, retry_after=0), "Fine.")
-    usage = (await stage.run("reviewer")).usage
+    scenario = Scenario(server, LangChainAdapter(model))
+    scenario.profile("reviewer", Status(500, retry_after=0), "Fine.")
+    usage = (await scenario.run("reviewer")).usage
     assert (usage.requests, usage.cost_usd > 0) == (2, True)
     assert client.max_retries == 2
 
 
-async def test_input_that_follows_a_failed_try_enters_the_next(stage):
+async def test_input_that_follows_a_failed_try_enters_the_next(scenario):
     failing = Hold(Status(500, retry_after=0))
-    script = stage.cast("reviewer", failing, "Fine.")
-    async with stage.running("reviewer") as job:
+    script = scenario.profile("reviewer", failing, "Fine.")
+    async with scenario.running("reviewer") as job:
         await failing.reached()
         await job.send("Be brief.")
         failing.release()
@@ -113,23 +113,25 @@ async def test_input_that_follows_a_failed_try_enters_the_next(stage):
 
 
 async def test_a_streaming_model_still_reports_its_tokens(server):
-    stage = Stage(server, LangChainAdapter(openai_model(streaming=True)))
-    stage.cast("reviewer", "Fine.")
-    assert (await stage.run("reviewer")).usage.input_tokens == 10
+    scenario = Scenario(server, LangChainAdapter(openai_model(streaming=True)))
+    scenario.profile("reviewer", "Fine.")
+    assert (await scenario.run("reviewer")).usage.input_tokens == 10
 
 
-async def test_langchain_cannot_read_arguments_that_are_not_an_object(stage):
+async def test_langchain_cannot_read_arguments_that_are_not_an_object(scenario):
     tools = Tools()
-    stage.cast("reviewer", Call.raw("read", "[1]"), tools=tools.all)
+    scenario.profile("reviewer", Call.raw("read", "[1]"), tools=tools.all)
     with pytest.raises(SubagentFailed, match="valid dictionary"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert not tools.log
 
 
 async def test_a_profiles_settings_override_the_models_own(server):
-    stage = Stage(server, LangChainAdapter(openai_model(seed=1)))
-    script = stage.cast("reviewer", "Fine.", settings={"seed": 2, "extra_headers": {"X-Team": "a"}})
-    await stage.run("reviewer")
+    scenario = Scenario(server, LangChainAdapter(openai_model(seed=1)))
+    script = scenario.profile(
+        "reviewer", "Fine.", settings={"seed": 2, "extra_headers": {"X-Team": "a"}}
+    )
+    await scenario.run("reviewer")
     assert (script.requests[0].body["seed"], script.requests[0].headers["x-team"]) == (2, "a")
 
 
@@ -145,7 +147,9 @@ def test_a_model_object_serves_one_loop_and_a_new_one_serves_the_next(server, ho
     assert len(script.requests) == 2
 
 
-async def test_one_graph_serves_every_run_and_attempt_and_keeps_no_checkpoint(stage, monkeypatch):
+async def test_one_graph_serves_every_run_and_attempt_and_keeps_no_checkpoint(
+    scenario, monkeypatch
+):
     graphs, create_agent = [], driver.create_agent
 
     def counting(*args, **options):
@@ -154,8 +158,10 @@ async def test_one_graph_serves_every_run_and_attempt_and_keeps_no_checkpoint(st
 
     monkeypatch.setattr(driver, "create_agent", counting)
     stale = Hold()
-    stage.cast("reviewer", stale, Call("read", path="a"), lambda _: "Fine.", tools=Tools().all)
-    async with stage.scope() as agents:
+    scenario.profile(
+        "reviewer", stale, Call("read", path="a"), lambda _: "Fine.", tools=Tools().all
+    )
+    async with scenario.scope() as agents:
         job = await agents.start("reviewer", TASK)
         await stale.reached()
         await job.send("Be brief.", interrupt=True)
@@ -179,14 +185,14 @@ def test_a_run_inside_the_callers_graph_stays_out_of_its_checkpoints():
     assert {thread: list(spaces) for thread, spaces in theirs.storage.items()} == {"t": [""]}
 
 
-async def test_runs_that_start_together_keep_their_conversations_apart(stage):
-    stage.cast("reviewer", lambda request: " ".join(request.user_texts))
+async def test_runs_that_start_together_keep_their_conversations_apart(scenario):
+    scenario.profile("reviewer", lambda request: " ".join(request.user_texts))
     answers = {}
 
     async def ask(agents, task):
         answers[task] = (await (await agents.start("reviewer", task)).wait()).output
 
-    async with stage.scope() as agents, trio.open_nursery() as nursery:
+    async with scenario.scope() as agents, trio.open_nursery() as nursery:
         for task in "abcde":
             nursery.start_soon(ask, agents, task)
     assert answers == {task: task for task in "abcde"}

@@ -23,7 +23,7 @@ from tests.adapters.test_retries import (
     test_tries_stop_at_the_request_limit,
 )
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
-from tests.conformance.stage import TASK, Stage, Tools, order
+from tests.conformance.fixtures import TASK, Scenario, Tools, order
 from tests.model_server import Call, Reply, Status, Text, chat, messages
 
 each_protocol = pytest.mark.parametrize("model", [CHAT, RESPONSES, MESSAGES])
@@ -36,18 +36,18 @@ each_host = pytest.mark.parametrize(
     ("model", "protocol"), [(CHAT, "chat"), (RESPONSES, "responses"), (MESSAGES, "messages")]
 )
 async def test_a_name_selects_the_same_api_as_elsewhere(server, adapter, model, protocol):
-    stage = Stage(server, adapter(model))
-    script = stage.cast("reviewer", "Fine.", settings={"max_tokens": 20_000})
-    await stage.run("reviewer")
+    scenario = Scenario(server, adapter(model))
+    script = scenario.profile("reviewer", "Fine.", settings={"max_tokens": 20_000})
+    await scenario.run("reviewer")
     [request] = script.requests
     assert (request.protocol, request.model) == (protocol, model.partition(":")[2])
     assert 20_000 in [value for name, value in request.body.items() if name.startswith("max_")]
 
 
-async def test_a_local_server_needs_no_key(stage, monkeypatch):
+async def test_a_local_server_needs_no_key(scenario, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
-    stage.cast("reviewer", "Fine.")
-    assert (await stage.run("reviewer")).output == "Fine."
+    scenario.profile("reviewer", "Fine.")
+    assert (await scenario.run("reviewer")).output == "Fine."
 
 
 @pytest.mark.parametrize(
@@ -101,37 +101,37 @@ def test_a_conversation_survives_a_restart_whole(server, adapter, model, tmp_pat
 @pytest.mark.parametrize(
     ("status", "tries"), [(Status(408), 4), (Status(401), 1), (Status(429, retry_after=3600), 1)]
 )
-async def test_a_lasting_error_fails_the_run(stage, status, tries, short_pauses):
-    script = stage.cast("reviewer", lambda request: status)
+async def test_a_lasting_error_fails_the_run(scenario, status, tries, short_pauses):
+    script = scenario.profile("reviewer", lambda request: status)
     with pytest.raises(SubagentFailed, match=status.message):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert len(script.requests) == tries
 
 
-async def test_an_exhausted_quota_is_not_tried_again(stage, monkeypatch):
+async def test_an_exhausted_quota_is_not_tried_again(scenario, monkeypatch):
     body = {"error": {"message": "No credit.", "code": "insufficient_quota"}}
     monkeypatch.setattr(chat, "error", lambda status: body)
-    script = stage.cast("reviewer", lambda request: Status(429))
+    script = scenario.profile("reviewer", lambda request: Status(429))
     with pytest.raises(SubagentFailed, match="No credit"):
-        await stage.run("reviewer")
+        await scenario.run("reviewer")
     assert len(script.requests) == 1
 
 
 @pytest.mark.parametrize("model", [CHAT, RESPONSES])
 async def test_broken_arguments_are_not_guessed_at(server, adapter, model):
-    stage, tools = Stage(server, adapter(model)), Tools()
-    script = stage.cast("reviewer", Call.raw("read", '{"path": "b'), "Fine.", tools=tools.all)
-    await stage.run("reviewer")
+    scenario, tools = Scenario(server, adapter(model)), Tools()
+    script = scenario.profile("reviewer", Call.raw("read", '{"path": "b'), "Fine.", tools=tools.all)
+    await scenario.run("reviewer")
     assert "JSON" in script.requests[1].results[0].text
     assert not tools.log
 
 
 @each_protocol
 async def test_calls_with_one_id_get_a_result_each(server, adapter, model):
-    stage = Stage(server, adapter(model))
+    scenario = Scenario(server, adapter(model))
     calls = [Call.raw("read", f'{{"path": "{path}"}}', id="same") for path in "ab"]
-    script = stage.cast("reviewer", calls, "Fine.", tools=Tools().all)
-    await stage.run("reviewer")
+    script = scenario.profile("reviewer", calls, "Fine.", tools=Tools().all)
+    await scenario.run("reviewer")
     assert [result.text for result in script.requests[1].results] == ["text of a", "text of b"]
 
 
@@ -144,28 +144,31 @@ async def test_a_tool_may_return_nothing_or_dspys_markers(server, adapter, model
     def echo(text: str) -> str:
         return text
 
-    stage = Stage(server, adapter(model))
+    scenario = Scenario(server, adapter(model))
     calls = [Call("echo", text=""), Call("echo", text=marked)]
-    script = stage.cast("reviewer", calls, "Fine.", tools=[echo])
-    await stage.run("reviewer")
+    script = scenario.profile("reviewer", calls, "Fine.", tools=[echo])
+    await scenario.run("reviewer")
     assert script.requests[1].results[1].text == marked
 
 
 @each_protocol
 async def test_a_schema_and_its_result_pass_unchanged(server, adapter, model):
-    stage, schema = Stage(server, adapter(model)), {"type": ["integer", "null"], "minimum": 2**70}
-    script = stage.cast("reviewer", submit(2**70))
-    assert (await stage.run("reviewer", final_schema=schema)).output == 2**70
+    scenario, schema = (
+        Scenario(server, adapter(model)),
+        {"type": ["integer", "null"], "minimum": 2**70},
+    )
+    script = scenario.profile("reviewer", submit(2**70))
+    assert (await scenario.run("reviewer", final_schema=schema)).output == 2**70
     [request] = script.requests
     assert request.tools["submit_result"]["properties"]["final_result"] == schema
     assert request.body.get("tool_choice") == (None if model == MESSAGES else "required")
 
 
 async def test_commentary_is_no_part_of_the_answer(server, adapter):
-    stage = Stage(server, adapter(RESPONSES))
+    scenario = Scenario(server, adapter(RESPONSES))
     said = [Text("Hm.", "commentary"), Text("Fine.", "final_answer"), Text("Bye.", "commentary")]
-    stage.cast("reviewer", Reply(*said))
-    assert (await stage.run("reviewer")).output == "Fine."
+    scenario.profile("reviewer", Reply(*said))
+    assert (await scenario.run("reviewer")).output == "Fine."
 
 
 @pytest.mark.parametrize(
@@ -182,10 +185,10 @@ async def test_an_answer_cut_short_is_not_published(server, adapter, reason, rem
 @each_protocol
 @pytest.mark.parametrize("call", [Call("read", path="a"), submit(1)], ids=["tool", "result"])
 async def test_a_call_cut_short_is_not_acted_on(server, adapter, model, call):
-    stage, tools = Stage(server, adapter(model)), Tools()
-    stage.cast("reviewer", Reply(call, ending="length"), tools=tools.all)
+    scenario, tools = Scenario(server, adapter(model)), Tools()
+    scenario.profile("reviewer", Reply(call, ending="length"), tools=tools.all)
     with pytest.raises(SubagentFailed, match="max_tokens"):
-        await stage.run("reviewer", output_type=int)
+        await scenario.run("reviewer", output_type=int)
     assert not tools.log
 
 
@@ -204,9 +207,9 @@ async def test_a_key_is_trimmed_and_a_broken_one_is_not_quoted(
     assert await adapter(model).invoke(TASK) == "Fine."
 
 
-async def test_a_setting_cannot_turn_streaming_on(stage):
-    stage.cast("reviewer", "Fine.", settings={"stream": True})
-    assert (await stage.run("reviewer")).output == "Fine."
+async def test_a_setting_cannot_turn_streaming_on(scenario):
+    scenario.profile("reviewer", "Fine.", settings={"stream": True})
+    assert (await scenario.run("reviewer")).output == "Fine."
 
 
 async def test_cached_tokens_count_as_input_and_cost_less(server, adapter, monkeypatch):
@@ -215,9 +218,9 @@ async def test_cached_tokens_count_as_input_and_cost_less(server, adapter, monke
     usage |= {"cache_creation_input_tokens": 200, "cache_creation": lifetimes}
     plain = messages.plain
     monkeypatch.setattr(messages, "plain", lambda *args: plain(*args) | {"usage": usage})
-    stage = Stage(server, adapter(MESSAGES))
-    stage.cast("reviewer", "Fine.")
-    used = (await stage.run("reviewer")).usage
+    scenario = Scenario(server, adapter(MESSAGES))
+    scenario.profile("reviewer", "Fine.")
+    used = (await scenario.run("reviewer")).usage
     price = prices.cost(prices.ModelName.parse(MESSAGES), 3210, 5, 3000, 200)
     assert (used.input_tokens, used.cost_usd) == (3210, pytest.approx(price))
 

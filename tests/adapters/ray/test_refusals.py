@@ -15,7 +15,7 @@ from kedi_actors import (
 )
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel
 from kedi_adapters import A2AAdapter, ACPAdapter, LazyAdapter, RayAdapter
-from tests.adapters.ray.props import on_ray
+from tests.adapters.ray.tools import on_ray
 from tests.programs import run_program
 
 

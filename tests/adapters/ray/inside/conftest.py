@@ -4,7 +4,7 @@ import pytest
 
 from tests.adapters.ray import cluster as clusters
 from tests.adapters.ray import namespace
-from tests.adapters.ray.props import open_switchboard
+from tests.adapters.ray.tools import open_switchboard
 from tests.conformance.recorder import Recorder
 
 collect_ignore_glob = [] if namespace.is_inside() else ["test_*.py"]

@@ -2,9 +2,9 @@ from kedi_actors import KediRuntime, Profile
 from kedi_adapters import ClaudeAdapter, RayAdapter
 from tests.adapters.claude.processes import working_in
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.props import block
+from tests.adapters.ray.tools import block
 from tests.conformance.backend import MESSAGES
-from tests.conformance.stage import TASK, order
+from tests.conformance.fixtures import TASK, order
 from tests.model_server import Call
 
 REDIRECT = "Look at the restores instead."

@@ -8,7 +8,7 @@ import trio
 from kedi_actors import KediRuntime, Profile, SubagentFailed
 from tests.adapters.ray.cluster import add_node
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.props import TOOLS, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, on_ray, plan, results
 from tests.programs import finish, start_program
 
 
@@ -49,7 +49,7 @@ async def test_workers_end_when_their_owner_is_killed(cluster, board, whose):
     owner = start_program(f"""
         import os, trio
         from kedi_actors import KediRuntime, Profile
-        from tests.adapters.ray.props import TOOLS, on_ray, plan
+        from tests.adapters.ray.tools import TOOLS, on_ray, plan
 
         {"del os.environ['RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER']" if whose == "its own" else join}
         runtime = KediRuntime([Profile("agent", tools=TOOLS)], adapter=on_ray())

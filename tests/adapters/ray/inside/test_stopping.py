@@ -6,7 +6,7 @@ import trio.testing
 from kedi_actors import KediRuntime, Profile
 from kedi_actors.testing import ScriptedAdapter
 from tests.adapters.ray.inside.processes import gone, is_alive
-from tests.adapters.ray.props import TOOLS, Obedient, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Obedient, on_ray, plan, results
 
 BOUND = 1000
 

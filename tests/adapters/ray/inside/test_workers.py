@@ -18,7 +18,7 @@ from kedi_actors import (
 )
 from kedi_adapters import RayAdapter
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.props import TOOLS, Harness, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Harness, on_ray, plan, results
 from tests.programs import run_program
 
 
@@ -112,7 +112,7 @@ def test_spans_made_in_the_worker_nest_under_the_owners(cluster, tmp_path):
         from opentelemetry.sdk.trace import TracerProvider, export
         from kedi_actors import KediRuntime, Profile
         from kedi_adapters import RayAdapter
-        from tests.adapters.ray.props import TOOLS, Traced, plan
+        from tests.adapters.ray.tools import TOOLS, Traced, plan
 
         ray.init(address={cluster.address!r}, _node_ip_address="127.0.0.1")
         line = lambda span: span.to_json(indent=None) + "\\n"

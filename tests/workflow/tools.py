@@ -5,7 +5,7 @@ import textwrap
 import trio
 
 from kedi_actors.testing import call
-from tests.api.cast import team
+from tests.api.profiles import team
 
 
 def workflow(code):

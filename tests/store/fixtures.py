@@ -4,7 +4,7 @@ import json
 
 from kedi_actors import Profile
 from kedi_actors.testing import ScriptedModel, call, result
-from tests.actors.props import Park, scripted
+from tests.actors.tools import Park, scripted
 
 
 class App:

@@ -9,8 +9,8 @@ from subprocess import PIPE
 import trio
 
 from kedi_actors import text
-from kedi_actors.bridge.family import stop_family
 from kedi_actors.errors import ProfileError
+from kedi_actors.processes.process_tree import stop_tree
 
 LINE_BYTES = 32 * 1024 * 1024
 SHOWN_CHARACTERS = 2000
@@ -25,7 +25,7 @@ class Peer:
         """Set once it has exited or closed a pipe. Setting it stops the peer."""
         self._to_write, self._writes = trio.open_memory_channel[bytes](math.inf)
         self._to_read, self.lines = trio.open_memory_channel[bytes](0)
-        """Its output. This ends once its family is gone and `last_words` is complete."""
+        """Its output. This ends once its process tree is gone and `last_words` is complete."""
         self._tail, self._fate = b"", ""
 
     def send(self, line: str) -> None:
@@ -58,7 +58,7 @@ class Peer:
                     live.start_soon(self._watch)
                     await self.stopping.wait()
                     live.cancel_scope.cancel()
-                if (status := await stop_family(process)) and not self._fate:
+                if (status := await stop_tree(process)) and not self._fate:
                     self._fate = f"It exited with status {status}."
                 draining.relative_deadline = _DRAIN_SECONDS
 
@@ -113,7 +113,7 @@ async def open_peer(
             stderr=PIPE,
             cwd=cwd,
             env=env,
-            start_new_session=True,  # One family to stop, and Ctrl-C is for the host to handle.
+            start_new_session=True,  # One tree to stop, and Ctrl-C is for the host to handle.
         )
     except OSError as error:
         hint = ". Give its arguments separately" if " " in command[0] else ""

@@ -15,14 +15,14 @@ UNDELIVERED = ["admitted", "undelivered"]
 
 
 @attrs.define
-class Stage:
+class Scenario:
     server: object
     adapter: object
     bridge: str = "auto"
     events: Recorder = attrs.Factory(Recorder)
     _profiles: dict = attrs.Factory(dict)
 
-    def cast(self, name, *steps, **options):
+    def profile(self, name, *steps, **options):
         """Add a profile whose model plays these steps, and return its script."""
         instructions = f"You are the {name}."
         self._profiles[name] = Profile(name, instructions=instructions, **options)

@@ -1,20 +1,15 @@
+"""A scenario with no owner above its profiles, so their own approval policy is the only one."""
+
 from contextlib import asynccontextmanager
 
 from kedi_actors import KediRuntime
-from tests.conformance.stage import Stage
+from tests.conformance import fixtures
 
 
-class RootStage(Stage):
-    """Its runs have no parent, so a profile's own approval policy is the only one."""
-
+class Scenario(fixtures.Scenario):
     @asynccontextmanager
     async def scope(self, fail_closed=True, **options):
         runtime = KediRuntime(self._profiles.values(), adapter=self.adapter, **options)
         with self.events.listening():
             async with runtime.subagents(fail_closed=fail_closed) as agents:
-                self.runtime = runtime
                 yield agents
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())

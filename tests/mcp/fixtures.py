@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from kedi_actors import McpServer
-from tests.api.cast import agent, scripted
+from tests.api.profiles import agent, scripted
 
 SCRIPT = Path(__file__).with_name("server.py")
 TOKEN = {"Authorization": "Bearer open-sesame"}

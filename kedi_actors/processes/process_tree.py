@@ -12,14 +12,14 @@ from kedi_actors.bridge.threads import run_in_thread
 STEP_SECONDS = 1.0
 
 
-async def stop_family(process: trio.Process) -> int | None:
+async def stop_tree(process: trio.Process) -> int | None:
     """Stop the leader of a session: close its stdin, then send SIGTERM, then SIGKILL.
 
     Returns its exit status if it exited without a signal from here.
     """
     # Shielded and bounded, since whoever stops a process has usually been cancelled.
     with trio.CancelScope(shield=True):
-        family = await members(process)
+        tree = await members(process)
         if process.stdin:
             await process.stdin.aclose()
         with trio.move_on_after(STEP_SECONDS):
@@ -28,7 +28,7 @@ async def stop_family(process: trio.Process) -> int | None:
         for escalation in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, escalation)  # For any that were born since the look.
-            await signal_and_wait(family, escalation)
+            await signal_and_wait(tree, escalation)
         with trio.move_on_after(STEP_SECONDS):
             await process.wait()
     return status
@@ -48,13 +48,13 @@ async def members(process: trio.Process) -> list[psutil.Process]:
     return await run_in_thread(look, "finding a process's children", charged=False)
 
 
-async def signal_and_wait(family: list[psutil.Process], number: int) -> None:
-    for member in family:
+async def signal_and_wait(tree: list[psutil.Process], number: int) -> None:
+    for member in tree:
         with suppress(psutil.Error):
             member.send_signal(number)
     with trio.move_on_after(STEP_SECONDS):
         # Nothing announces the end of a process that isn't our own child.
-        while family := [member for member in family if _is_alive(member)]:  # noqa: ASYNC110
+        while tree := [member for member in tree if _is_alive(member)]:  # noqa: ASYNC110
             await trio.sleep(0.005)
 
 

@@ -1,0 +1,1 @@
+"""Child processes: talking to one, and ending it together with its descendants."""
