@@ -79,6 +79,8 @@ class Setup:
     settings: Mapping[str, Any]
     bodies: Mapping[str, Body] = attrs.Factory(dict)
     """The profile's own tools by name, for an adapter that has a `Worker` to run them in."""
+    private_paths: tuple[Path, ...] = ()
+    """The runtime's stored state, which a backend's own tools may not touch. Some may not exist."""
 
 
 @attrs.frozen(eq=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 
 import attrs
 
@@ -85,6 +86,7 @@ class Casting:
                 instructions=profile.instructions,
                 settings=profile.settings,
                 bodies={tool.spec.name: tool.body for tool in own},
+                private_paths=_state_files(self.commons.state_path),
             ),
             output_for(profile.output_type, None),
             children,
@@ -106,3 +108,7 @@ class Casting:
             priced=local and backend.capabilities.supports_token_limits,
             sources=tuple(sources),
         )
+
+
+def _state_files(path: Path | None) -> tuple[Path, ...]:
+    return tuple(Path(f"{path}{end}") for end in ("", ".tmp", ".lock", ".d")) if path else ()
