@@ -141,8 +141,9 @@ class Attempt:
     def kill_workers(self) -> bool:
         """Kill the busy ones of its task and of all below it. Returns whether there were any."""
         below = [child.attempt.kill_workers() for child in self.children]
+        forced = [work.force() for work in self.ledger]
         worker = self.task.worker
-        return bool(worker and worker.kill_if_busy()) or any(below)
+        return bool(worker and worker.kill_if_busy()) or any(below) or any(forced)
 
     def cancel_tools(self) -> None:
         for call in self.calls:

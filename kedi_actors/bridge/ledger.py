@@ -10,6 +10,10 @@ def _nothing() -> None:
     pass
 
 
+def _no() -> bool:
+    return False
+
+
 @attrs.define(eq=False)
 class Work:
     """One Trio task, asyncio job or thread. Use it only from Trio."""
@@ -20,6 +24,8 @@ class Work:
     """Asks it to stop. Only `end` says that it has."""
     insist: Callable[[], None] = _nothing
     """Asks again, at the cost of its cleanup, once it has been given up on."""
+    force: Callable[[], bool] = _no
+    """Called once if it misses the bound. Returns whether it did anything worth one more bound."""
     _ledgers: tuple["Ledger", ...] = ()
 
     def end(self) -> None:

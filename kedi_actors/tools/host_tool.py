@@ -2,22 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import attrs
-import pydantic_core
-import trio
-
-from kedi_actors.actors.journal import Call, current_call
-from kedi_actors.bridge.host import Library
-from kedi_actors.bridge.threads import run_in_thread
-from kedi_actors.bridge.user_code import run_async
+from kedi_actors.actors.journal import Call
 from kedi_actors.errors import ProfileError
 from kedi_actors.policy.approval import RISKS, Risk
-from kedi_actors.port import Entry, ToolSpec
+from kedi_actors.port import ToolSpec
 from kedi_actors.tools.approvals import Proposal, approved
+from kedi_actors.tools.body import Body
 from kedi_actors.tools.declaration import declaration_of, is_async_tool, layers
 from kedi_actors.tools.signature import Signature
 
@@ -41,7 +35,7 @@ class HostTool:
         if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
             raise ProfileError(f"Tool {name!r} is a generator. Have it return its result.")
         self._signature = Signature(name, fn)
-        self.body = _Body(name, self._signature.call, is_async_tool(fn), declared.library)
+        self.body = Body(name, self._signature.call, is_async_tool(fn), declared.library)
         # A partial's own docstring is about partials.
         documented = (layer.__doc__ for layer in layers(fn) if layer.__doc__ != partial.__doc__)
         description = inspect.cleandoc(
@@ -65,47 +59,3 @@ class HostTool:
         if risk not in RISKS:
             raise ValueError(f"its risk function gave {risk!r}, not one of {RISKS}")
         return Proposal(arguments, risk)
-
-
-@attrs.frozen
-class _Body:
-    _name: str
-    _fn: Callable[[dict[str, Any]], Any]
-    _is_async: bool
-    _library: Library | None
-
-    def __call__(self, call: Entry, arguments: dict[str, Any]) -> Awaitable[None]:
-        current_call.set(call)
-        label = f"tool {self._name!r}"
-        if self._is_async:
-            return run_async(partial(self._await, call, arguments), label, self._library)
-        return run_in_thread(partial(self._call, call, arguments), label)
-
-    # These two run where the tool does, and journal its result before anything else can happen.
-
-    @trio.lowlevel.disable_ki_protection
-    async def _await(self, call: Entry, arguments: dict[str, Any]) -> None:
-        try:
-            call.begin()
-            call.succeed(_as_text(await self._fn(arguments)))
-        except Exception as error:
-            call.crash(error)
-
-    def _call(self, call: Entry, arguments: dict[str, Any]) -> None:
-        try:
-            call.begin()
-            call.succeed(_as_text(self._fn(arguments)))
-        except Exception as error:
-            call.crash(error)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError("it returned a coroutine. Define the tool with `async def`, and await that")
-    try:
-        return pydantic_core.to_json(value, fallback=str).decode()
-    except ValueError:  # The tool has had its effect, so it must not be reported as failed.
-        return repr(value)

@@ -1,0 +1,60 @@
+"""The body of a host tool: the user's function, run where it belongs, here or in a worker."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import attrs
+import pydantic_core
+import trio
+
+from kedi_actors.actors.journal import current_call
+from kedi_actors.bridge.host import Library
+from kedi_actors.bridge.threads import run_in_thread
+from kedi_actors.bridge.user_code import run_async
+from kedi_actors.port import Entry
+
+
+@attrs.frozen
+class Body:
+    _name: str
+    _fn: Callable[[dict[str, Any]], Any]
+    _is_async: bool
+    _library: Library | None
+
+    def __call__(self, call: Entry, arguments: dict[str, Any]) -> Awaitable[None]:
+        current_call.set(call)
+        label = f"tool {self._name!r}"
+        if self._is_async:
+            return run_async(partial(self._await, call, arguments), label, self._library)
+        return run_in_thread(partial(self._call, call, arguments), label)
+
+    # These two run where the tool does, and journal its result before anything else can happen.
+
+    @trio.lowlevel.disable_ki_protection
+    async def _await(self, call: Entry, arguments: dict[str, Any]) -> None:
+        try:
+            call.begin()
+            call.succeed(_as_text(await self._fn(arguments)))
+        except Exception as error:
+            call.crash(error)
+
+    def _call(self, call: Entry, arguments: dict[str, Any]) -> None:
+        try:
+            call.begin()
+            call.succeed(_as_text(self._fn(arguments)))
+        except Exception as error:
+            call.crash(error)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("it returned a coroutine. Define the tool with `async def`, and await that")
+    try:
+        return pydantic_core.to_json(value, fallback=str).decode()
+    except ValueError:  # The tool has had its effect, so it must not be reported as failed.
+        return repr(value)
