@@ -36,7 +36,10 @@ class _OnPydanticAI(Adapter):
     def load_state(self, stored: Any) -> Any:
         from pydantic_ai.messages import ModelMessagesTypeAdapter
 
-        return tuple(ModelMessagesTypeAdapter.validate_json(json.dumps(stored)))
+        from kedi_adapters.pydantic.reading import without_tool_notices
+
+        messages = ModelMessagesTypeAdapter.validate_json(json.dumps(stored))
+        return tuple(without_tool_notices(messages))
 
 
 class PydanticAdapter(_OnPydanticAI):

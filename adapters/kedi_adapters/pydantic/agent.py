@@ -26,6 +26,7 @@ from kedi_actors.port import Answer, CallerCancelled, Port, Setup, ToolSpec
 from kedi_adapters.pydantic import PydanticAdapter
 from kedi_adapters.pydantic.exchange import Exchange
 from kedi_adapters.pydantic.models import open_model, settings_for
+from kedi_adapters.pydantic.reading import without_tool_notices
 
 # The banner would print into the application's terminal and start an outbound version check.
 pydantic_ai.BANNER_ENABLED = False
@@ -118,6 +119,14 @@ class _Metered(WrapperModel):
     async def __aexit__(self, *exception: object) -> None:
         pass
 
+    def prepare_messages(
+        self,
+        messages: list[ModelMessage],
+        model_request_parameters: ModelRequestParameters | None = None,
+    ) -> list[ModelMessage]:
+        # No earlier hook will do: the agent adds its notices after all of them.
+        return super().prepare_messages(without_tool_notices(messages), model_request_parameters)
+
     async def request(
         self,
         messages: list[ModelMessage],
@@ -131,4 +140,4 @@ class _Metered(WrapperModel):
             )
         parameters = self._exchange.asking_for_result(model_request_parameters)
         request = functools.partial(self.wrapped.request, messages, model_settings, parameters)
-        return await self._exchange.send(self.run.all_messages(), request)
+        return await self._exchange.send(without_tool_notices(self.run.all_messages()), request)

@@ -1,8 +1,16 @@
-"""Reading a model's response."""
+"""Reading and mending Pydantic AI's messages."""
 
+import dataclasses
 import itertools
+from collections.abc import Iterable
 
-from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolAvailabilityDeltaPart,
+)
 
 from kedi_actors.events import new_message_id
 from kedi_adapters import retries
@@ -32,6 +40,22 @@ def with_distinct_call_ids(response: ModelResponse) -> ModelResponse:
             call.tool_call_id = new_message_id()
         seen.add(call.tool_call_id)
     return response
+
+
+def without_tool_notices(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+    """`Agent` records the removal of any tool that was called and isn't one of its own.
+
+    Of the result tool or an invented one that is untrue. It also reaches the model as a system
+    message in mid-conversation, which many chat templates refuse.
+    """
+    kept = []
+    for message in messages:
+        if isinstance(message, ModelRequest):
+            parts = [p for p in message.parts if not isinstance(p, ToolAvailabilityDeltaPart)]
+            if len(parts) < len(message.parts):
+                message = dataclasses.replace(message, parts=parts)
+        kept.append(message)
+    return kept
 
 
 def _id_and_phase(part: TextPart) -> tuple[str | None, str | None]:
