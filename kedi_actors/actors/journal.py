@@ -13,7 +13,9 @@ import trio
 
 from kedi_actors import text
 from kedi_actors.errors import ScopeClosed, describe
+from kedi_actors.log import logger
 from kedi_actors.port import Entry, RunInfo, ToolCall, ToolResult
+from kedi_actors.redaction import redact
 
 if TYPE_CHECKING:
     from kedi_actors.actors.attempt import Attempt
@@ -53,9 +55,12 @@ class Call:
     def crash(self, error: BaseException) -> None:
         """Record that the tool raised, unless that only shows it being cut off."""
         if not self.attempt.fence.cause:
-            self.fail(f"{self.request.name} failed: {describe(error)}")
+            self.fail(f"{self.request.name} failed: {redact(describe(error))}")
         elif self.started and not isinstance(error, ScopeClosed):
-            self.fail(f"{self.outcome().text} It raised {describe(error)}")
+            self.fail(f"{self.outcome().text} It raised {redact(describe(error))}")
+        else:
+            return
+        logger.warning("In %s, %s raised:", self.attempt.task, self.request.name, exc_info=error)
 
     def outcome(self) -> ToolResult:
         if self.result:

@@ -1,4 +1,6 @@
-"""The profile graph that `check` draws."""
+"""The profile graph and the MCP servers that `check` shows."""
+
+from collections.abc import Iterator
 
 from rich.console import Group
 from rich.text import Text
@@ -6,6 +8,7 @@ from rich.tree import Tree
 
 from kedi_actors.cli import escapes
 from kedi_actors.lang.program import Program
+from kedi_actors.lang.terminal import harmless
 from kedi_actors.policy.profile import Profile
 
 
@@ -26,7 +29,14 @@ def draw(program: Program) -> Group:
         pending += [(node, child) for child in reversed(profiles[name].subagents)]
     inputs = escapes.line(", ".join(program._inputs))
     verdict = f"The program is valid. It needs --var for: {inputs}" if inputs else ""
-    return Group(*top.children, Text(verdict or "The program is valid."))
+    return Group(*top.children, *_servers(program), Text(verdict or "The program is valid."))
+
+
+def _servers(program: Program) -> Iterator[Text]:
+    for name in program._roster.profiles:
+        if lines := program._roster.servers(name):
+            yield Text(f"MCP servers of {name}:", "bold")
+            yield from (Text(harmless(f"  {line}").replace("\n", "\\n")) for line in lines)
 
 
 def _label(profile: Profile, program: Program) -> Text:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kedi_actors.errors import describe
+from kedi_actors.redaction import redact
 
 
 @contextmanager
@@ -28,4 +29,4 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info and record.exc_info[1]
-        self._warn(f"{record.getMessage()} {describe(error) if error else ''}".strip())
+        self._warn(f"{record.getMessage()} {redact(describe(error)) if error else ''}".strip())

@@ -10,7 +10,7 @@ import attrs
 from kedi_actors.errors import CapabilityError, ProfileError
 from kedi_actors.lang.directives import Entry
 from kedi_actors.lang.parser import Declaration, Script
-from kedi_actors.lang.servers import server_of
+from kedi_actors.lang.servers import outline, server_of
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.steps import Ask, Start
 from kedi_actors.policy.graph import suggest
@@ -129,6 +129,11 @@ class Roster:
             f"No approval policy is named {name!r}.",
             f"{suggest(name, known)} Handlers come from compile_program's runtime_globals.",
         )
+
+    def servers(self, name: str) -> list[str]:
+        """Lines that say what this profile's `> mcp:` blocks would use."""
+        blocks = [e.value for e in self._declarations[name].entries if e.setting.field == "mcp"]
+        return [line for keys in blocks if isinstance(keys, dict) for line in outline(keys)]
 
     def below(self, names: list[str]) -> list[str]:
         """These profiles, and all that they can delegate to."""

@@ -10,10 +10,12 @@ from kedi_actors.errors import ProfileError
 from kedi_actors.lang.keys import Key
 from kedi_actors.lang.span import Span
 from kedi_actors.policy.graph import suggest
-from kedi_actors.policy.mcp_server import McpServer
+from kedi_actors.policy.mcp_server import McpServer, secret_arguments
+from kedi_actors.redaction import MASK, redact
 
 _KEYS = ("command", "args", "env", "url", "headers")
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)}")
+_KEY_IN_PATH = re.compile(r"(?<=[^/]/)[\w=-]{20,}")
 
 
 def server_of(at: Span, keys: dict[str, Key], host: Mapping[str, object]) -> McpServer:
@@ -36,6 +38,22 @@ def server_of(at: Span, keys: dict[str, Key], host: Mapping[str, object]) -> Mcp
         problem = str(error)
         named = [key.at for name, key in keys.items() if re.search(rf"\b{name}\b", problem)]
         raise (named[-1] if named else at).refusal(error) from None
+
+
+def outline(keys: dict[str, Key]) -> list[str]:
+    """What a valid block would run, reach and read. Variables stay names, and secrets hidden."""
+    args = _words(keys["args"]) if "args" in keys else []
+    pairs = {name: key.inner for name, key in keys.items() if key.inner and name != "args"}
+    target = keys["url" if "url" in keys else "command"].string()
+    texts = [target, *args, *(k.string() for inner in pairs.values() for k in inner.values())]
+    read = [name for text in texts for escaped, name in _VARIABLE.findall(text) if not escaped]
+    secrets = [word for word in secret_arguments(args) if not _VARIABLE.fullmatch(word)]
+    if "url" in keys:
+        lines = [f"url: {redact(_KEY_IN_PATH.sub(MASK, target))}"]
+    else:
+        lines = [f"command: {shlex.join(redact(word, secrets) for word in [target, *args])}"]
+    lists: dict[str, Mapping[str, object]] = {**pairs, "reads variables": dict.fromkeys(read)}
+    return lines + [f"  {label}: {', '.join(names)}" for label, names in lists.items() if names]
 
 
 def _words(key: Key) -> list[str]:

@@ -1,5 +1,6 @@
 """An MCP server, as users declare it."""
 
+import itertools
 import os
 import re
 import shlex
@@ -10,13 +11,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import attrs
 
 from kedi_actors.errors import ProfileError
-
-SHORTEST_SECRET = 4
-"""Hiding a shorter value, such as the 1 of DEBUG=1, would only garble an error."""
+from kedi_actors.redaction import names_a_secret, redact
 
 _ENV = re.compile(r"[^=\0]+"), re.compile(r"[^\0]*"), "text without NUL"
 _HEADERS = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~]*"), "one line of ASCII"
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=[?&])[^\s'=&?]+=[^\s'&]*")
 
 
 @attrs.frozen(init=False, repr=False)
@@ -73,14 +71,23 @@ class McpServer:
 
 def redacted(server: McpServer, message: str) -> str:
     """`message` without the server's secrets, which its own output may well quote."""
-    for secret in sorted(_secrets(server), key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
-            message = message.replace(secret, "***")
-    return _CREDENTIALS.sub("***", message)
+    return redact(message, _secrets(server))
+
+
+def secret_arguments(args: Sequence[str]) -> Iterator[str]:
+    """The values of options such as `--api-key VALUE` and `TOKEN=VALUE`."""
+    for arg, following in itertools.zip_longest(args, args[1:], fillvalue=""):
+        name, equals, value = arg.partition("=")
+        if re.fullmatch(r"[\w-]+", name) and names_a_secret(name):
+            if equals:
+                yield value
+            elif name.startswith("-") and not following.startswith("-"):
+                yield following
 
 
 def _secrets(server: McpServer) -> Iterator[str]:
     yield from server.env.values()
+    yield from secret_arguments(server.args)
     for value in server.headers.values():
         yield from (value, value.rpartition(" ")[2])  # The token of "Bearer token".
     parts = urlsplit(server.url or "")

@@ -11,6 +11,7 @@ from kedi_actors import text
 from kedi_actors.actors.journal import Call
 from kedi_actors.errors import KediError
 from kedi_actors.port import ToolSpec
+from kedi_actors.redaction import redact
 from kedi_actors.tools.signature import BadArguments, Signature
 
 
@@ -29,7 +30,7 @@ class Builtin:
             call.fail(str(error))
         except KediError as error:
             if not call.attempt.fence.cause:
-                call.fail(f"{type(error).__name__}: {error}")
+                call.fail(redact(f"{type(error).__name__}: {error}"))
         else:
             call.succeed(result if isinstance(result, str) else text.json_line(result))
 

@@ -16,6 +16,7 @@ from kedi_actors.actors.role import Role
 from kedi_actors.actors.task import SubagentResult, Task
 from kedi_actors.errors import CapabilityError, KediError, SubagentError
 from kedi_actors.port import Capabilities
+from kedi_actors.redaction import redact
 from kedi_actors.schemas import output_for
 from kedi_actors.tools import pages
 from kedi_actors.tools.builtin import Builtin, builtin
@@ -178,6 +179,6 @@ def _collect(call: Call, child: Task) -> Reply:
     Owner.of(call.attempt).observe(child)
     if isinstance(child.outcome, KediError):
         # A failure may quote the child, so it is quoted in turn.
-        raise type(child.outcome)(text.json_line(text.shorten(str(child.outcome), 4096)))
+        raise type(child.outcome)(text.json_line(text.shorten(redact(str(child.outcome)), 4096)))
     assert child.outcome
     return pages.view(child.outcome)

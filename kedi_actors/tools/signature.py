@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from kedi_actors.errors import ProfileError
+from kedi_actors.redaction import redact
 from kedi_actors.schemas import gist
 from kedi_actors.tools.declaration import layers
 
@@ -54,7 +55,7 @@ class Signature:
             values = self._model.model_validate_json(source.strip() or "{}")
         except pydantic.ValidationError as error:
             problems = "; ".join(
-                f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+                f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {redact(problem['msg'])}"
                 for problem in error.errors()[:10]
             )
             raise BadArguments(f"Invalid arguments for {self._name}: {problems}") from None

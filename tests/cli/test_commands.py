@@ -46,6 +46,35 @@ def test_check_draws_every_profile_once_and_needs_no_key(command, program):
     ]
 
 
+SERVERS = r"""
+> profile: clerk:
+    > mcp:
+        url: https://me:hunter4@example.test/s/0123456789abcdef0123/mcp?key=hunter5
+        headers:
+            Authorization: Bearer ${TICKETS}
+    > mcp:
+        command: sh
+        args: ["-c", "true\n\u001b[2J", "--api-key", "hunter2", "${PLACE}", "$${KEPT}"]
+        env:
+            NOTES_KEY: hunter3
+"""
+
+
+def test_check_lists_what_servers_would_use_and_no_secret(command, program, monkeypatch):
+    monkeypatch.setenv("PLACE", "hunter6")
+    monkeypatch.setenv("TICKETS", "hunter7")
+
+    assert command("check", program(SERVERS)).stdout.splitlines()[1:-1] == [
+        "MCP servers of clerk:",
+        "  url: https://***@example.test/s/***/mcp?key=***",
+        "    headers: Authorization",
+        "    reads variables: TICKETS",
+        r"  command: sh -c 'true\n\x1b[2J' --api-key '***' '${PLACE}' '$${KEPT}'",
+        "    env: NOTES_KEY",
+        "    reads variables: PLACE",
+    ]
+
+
 def test_check_points_at_a_mistake(command, program):
     done = command("check", program(DIAMOND.replace("subagent: left", "subagent: lift")))
 

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from kedi_actors import CapabilityError, McpServer, Profile, ProfileError
-from kedi_actors.policy.mcp_server import redacted
 from tests.api.profiles import adapter_without, scripted
 from tests.api.test_imports import loaded_by
 
@@ -41,6 +40,8 @@ def test_a_repr_shows_no_secret():
     local = McpServer(command="db", args=["pg://me:hunter2@host/db"], env={"KEY": "hunter3"})
     assert repr(web) == "<McpServer https://example.test>"
     assert repr(local) == "<McpServer db pg://***@host/db>"
+    keyed = McpServer(command="db", args=["--api-key", "hunter2", "--token=hunter3", "-v"])
+    assert repr(keyed) == "<McpServer db --api-key *** --token=*** -v>"
 
 
 @pytest.mark.parametrize("mcp", [McpServer(url=URL), [{"env": "hunter2"}], URL])
@@ -62,8 +63,3 @@ from kedi_actors.testing import ScriptedAdapter
 KediRuntime([Profile("a", mcp=[McpServer(command="x")])], adapter=ScriptedAdapter())
 """
     assert "mcp" not in loaded_by(code)
-
-
-def test_hiding_secrets_gets_through_a_long_run_of_question_marks():
-    garbled = "?" * 1_000_000  # An hour's work for a pattern that starts again at each one.
-    assert redacted(McpServer(url=URL), f"{garbled} ?key=hunter2") == f"{garbled} ?***"

@@ -12,6 +12,7 @@ import attrs
 import ray.cloudpickle
 
 from kedi_actors.errors import describe
+from kedi_actors.redaction import redact
 
 cloudpickle: Any = ray.cloudpickle  # It has no annotations.
 
@@ -58,6 +59,10 @@ class Failure:
         return cls(
             kind.__module__, kind.__name__, text, "".join(traceback.format_exception(error)), packed
         )
+
+    def redacted(self) -> Self:
+        """For one that a model may read, as only this process knows its own environment."""
+        return attrs.evolve(self, text=redact(self._text), traceback=redact(self._traceback))
 
     def error(self) -> Exception:
         """A copy of it, or else an exception that reads the same. No SDK is loaded for this."""

@@ -110,7 +110,7 @@ class _Session:
             self._send(Answered(await self._driver(port)))
         except BaseException as error:
             if not port.fenced:
-                self._send(Answered(Failure.of(error)))
+                self._send(Answered(Failure.of(error).redacted()))
 
     async def _run(self, run: Run, port: ProxyPort) -> None:
         tracing.adopt(run.trace)
@@ -147,4 +147,4 @@ class _Entry:
         self._send(Ran(self._run.number, result))
 
     def crash(self, error: BaseException) -> None:
-        self._send(Ran(self._run.number, Failure.of(error)))
+        self._send(Ran(self._run.number, Failure.of(error).redacted()))

@@ -100,7 +100,13 @@ def traced() -> None:
     trace.get_tracer("test").start_span("in the tool").end()
 
 
-TOOLS = [where, library, on_asyncio, echo, leave, start_a_run, block, traced]
+@tool(risk="read_only")
+def spill() -> None:
+    os.environ["WORKERS_OWN_TOKEN"] = "hunter2"
+    raise ValueError("hunter2 was refused")
+
+
+TOOLS = [spill, where, library, on_asyncio, echo, leave, start_a_run, block, traced]
 
 
 @attrs.frozen

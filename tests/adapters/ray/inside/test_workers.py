@@ -34,9 +34,10 @@ async def test_tools_run_in_the_worker_once_the_owner_has_approved_them(tmp_path
 
     profile = Profile("agent", tools=TOOLS, approval=approve, cwd=tmp_path)
     calls = ["where", ("echo", {"words": "a"}), "library", "on_asyncio", "leave", "start_a_run"]
+    calls.append("spill")
     async with KediRuntime([profile], adapter=on_ray()).subagents() as agents:
         job = await agents.start("agent", plan(*calls))
-        where, echoed, library, run_id, left, started = await results(job)
+        where, echoed, library, run_id, left, started, spilt = await results(job)
 
     where = json.loads(where)
     assert where["pid"] != os.getpid()
@@ -44,6 +45,7 @@ async def test_tools_run_in_the_worker_once_the_owner_has_approved_them(tmp_path
     assert "echo" in asked
     assert (echoed, library, run_id) == ("ça" * 200_000, "trio", job.run_id)
     assert left == "leave failed: SystemExit: 3"
+    assert spilt == "spill failed: ValueError: *** was refused"
     assert "A tool in a worker can't start runs" in started
     await gone(where["pid"])
 
