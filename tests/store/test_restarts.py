@@ -160,7 +160,7 @@ async def test_restore_needs_a_state_file():
 
 
 async def test_a_version_1_file_opens_whole(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("version-1.json"), tmp_path)
+    path = shutil.copy(Path(__file__).parent / "version-1" / "small.json", tmp_path)
     before = json.loads(Path(path).read_bytes())["conversations"]  # noqa: ASYNC240
     async with App(path, adapter=DirectAdapter()).scope() as agents:
         first, second, counter, broken, idler = agents.tasks()
