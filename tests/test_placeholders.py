@@ -128,3 +128,11 @@ def test_an_unsatisfiable_part_leaves_the_rest_filled():
 )
 def test_any_schema_gets_a_value_of_bounded_size(schema):
     assert len(json.dumps(fill(schema, "hello"))) < 1_000_000
+
+
+async def test_a_placeholder_matches_its_pattern_as_ecma_262_reads_it():
+    patterns = [r"^\p{Script=Greek}\P{L}\p{Lu}$", r"^[^]\cJ\u{1F600}$", r"^[^\w\s!-~]\-[\w-.]$"]
+    schema = {"prefixItems": [{"type": "string", "pattern": each} for each in patterns]}
+    value = fill(schema, "text")
+    assert len(value) == len(patterns)
+    await output_for(None, schema).check({"task_summary": "", "final_result": value})

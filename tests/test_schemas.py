@@ -113,7 +113,7 @@ def test_a_type_without_a_schema_is_refused(output_type):
         ({"$ref": "#/title", "title": "words"}, "isn't valid JSON Schema"),
         ({"$ref": "#/x-part", "x-part": {"$ref": "#/gone"}}, "isn't in the schema"),
         ({"pattern": "(open"}, r"'\(open'"),
-        ({"patternProperties": {r"\p{Klingon}": {}}}, "unknown property"),
+        ({"patternProperties": {r"\p{Klingon}": {}}}, "Invalid property name"),
     ],
 )
 def test_a_bad_schema_is_refused_with_its_cause(schema, cause):
@@ -336,3 +336,40 @@ async def test_the_worker_imports_nothing_from_the_current_directory(tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])
     assert (await output.check(answer("ok"))).output == "ok"
+
+
+PATTERNS = [
+    (r"^\d{4}$", "2024", "\u0662\u0660\u0662\u0664"),
+    (r"^\d{4}$", "2024", "2024\n"),
+    (r"^\w+$", "a_1", "é"),
+    (r"^\D\W$", "\u0662é", "1a"),
+    (r"^\s$", "\ufeff", "\x1c"),
+    (r"\bb", "éb", "ab"),
+    (r"^.$", "😀", "\r"),
+    (r"^[^]\cJ\u{1F600}$", "\n\n😀", "\nJ😀"),
+    (r"^(?<q>['x])a\k<q>$", "'a'", "'ax"),
+    # Unicode mode would refuse these spellings.
+    (r"^[\p{L}\_]+\-\@$", "é_-@", "p{L}-@"),
+    (r"^[\w-.]+$", "a-.", "a,"),
+    (r"^{a{,2}]}$", "{aa]}", "{aaa]}"),
+    (r"(?i)\A(?P<x>a)\Z", "A", "AaZ"),
+]
+
+
+async def test_patterns_mean_what_they_do_in_ecma_262():
+    patterns, good, _ = zip(*PATTERNS, strict=True)
+    accepting = {"prefixItems": [{"pattern": each} for each in patterns]}
+    await output_for(None, accepting).check(answer(list(good)))
+    refusing = {"prefixItems": [{"not": {"pattern": each}} for each in patterns]}
+    await output_for(None, refusing).check(answer([bad for *_, bad in PATTERNS]))
+
+
+@pytest.mark.parametrize("keyword", ["additionalProperties", "unevaluatedProperties"])
+async def test_property_names_are_matched_by_each_ecma_pattern_alone(keyword):
+    output = output_for(
+        None, {"patternProperties": {r"^(\d)$": {}, r"^(x)\1$": {}}, keyword: False}
+    )
+    await output.check(answer({"1": 0, "xx": 0}))
+    for name in ("\u0662", "1\n", "x"):
+        with pytest.raises(Mismatch):
+            await output.check(answer({name: 0}))

@@ -1,5 +1,6 @@
 """Spell out a string that matches a regular expression."""
 
+import functools
 import math
 import re
 import string
@@ -7,6 +8,10 @@ import warnings
 from collections.abc import Callable
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
+
+import regress
+
+from kedi_actors.schemas import patterns
 
 _ALPHABET = string.ascii_letters + string.digits + string.punctuation + " "
 
@@ -26,11 +31,10 @@ def spell(pattern: str, shortest: int, n: int, spend: Callable[[int], None]) -> 
             match operator.name:
                 case "LITERAL":
                     text += chr(argument)
-                case "IN" | "ANY" | "NOT_LITERAL":
-                    spend(len(argument) if operator.name == "IN" else 0)
-                    letters = [c for c in _ALPHABET if _accepts(operator.name, argument, c)]
-                    n, index = divmod(n, len(letters) or 1)
-                    text += letters[index] if letters else _first_of(argument)
+                case "IN":
+                    letters = [code for kind, code in argument if kind.name == "LITERAL"]
+                    n, index = divmod(n, len(letters))
+                    text += chr(letters[index])
                 case "BRANCH":
                     n, index = divmod(n, len(argument[1]))
                     text += write(argument[1][index])
@@ -45,35 +49,41 @@ def spell(pattern: str, shortest: int, n: int, spend: Callable[[int], None]) -> 
                     text += "".join(write(body) for _ in range(fewest + extra))
         return text
 
-    # `re` lacks Unicode properties, so each becomes one character that has it.
-    for name, letter in (("Lu|Upper", "A"), ("N", "1"), ("", "a")):
-        pattern = re.sub(rf"\\p\{{(?:{name})\w*\}}", letter, pattern)
+    # Only `re` shows its parse tree. It is given the structure, with each set written out.
+    outline = "".join(
+        _written_out(token, spend) for token in patterns.TOKEN.findall(patterns.strict(pattern))
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
-            tokens = _parser.parse(re.sub(r"\(\?<(?=\w)", "(?P<", pattern))
+            tokens = _parser.parse(re.sub(r"\(\?<(?=\w)", "(?P<", outline))
     except re.error:
         return None
     spare = max(shortest, 1) - tokens.getwidth()[0]
     return write(tokens).ljust(shortest, ".")
 
 
-def _accepts(operator: str, argument: Any, letter: str) -> bool:
-    match operator:
-        case "IN":
-            negated = argument[0][0].name == "NEGATE"
-            return bool(negated) != any(_accepts(op.name, inner, letter) for op, inner in argument)
-        case "LITERAL" | "NOT_LITERAL":
-            return bool(ord(letter) == argument) == (operator == "LITERAL")
-        case "RANGE":
-            return bool(argument[0] <= ord(letter) <= argument[1])
-        case "CATEGORY":
-            escape = argument.name.rpartition("_")[2][0]  # DIGIT, SPACE or WORD.
-            return bool(re.match(rf"\{escape.lower()}", letter)) != ("NOT" in argument.name)
-    return operator == "ANY"
+def _written_out(token: str, spend: Callable[[int], None]) -> str:
+    """For a token that stands for one character, a class of some that ECMA-262 says it matches."""
+    if not re.match(r"[.\[]|\\[^bBk1-9]", token):
+        return token
+    spend(10)
+    if not (letters := _matches(token, _ALPHABET)):
+        spend(500)
+        letters = _matches(token, _all_characters())
+    return f"[{re.escape(letters)}]" if letters else "(?!)"
 
 
-def _first_of(members: Any) -> str:
-    match members[0][1]:
-        case int(code) | (int(code), _):
-            return chr(code)
-    return "\N{LATIN SMALL LETTER E WITH ACUTE}"
+def _matches(token: str, characters: str) -> str:
+    try:
+        found = regress.Regex(f"{token}{{1,{len(_ALPHABET)}}}", "u")
+    except regress.RegressError:
+        return ""
+    runs = found.find_iter(characters) if characters is _ALPHABET else [found.find(characters)]
+    data = characters.encode()  # The engine counts in bytes.
+    return "".join(data[run.range()].decode() for run in runs or () if run)
+
+
+@functools.cache
+def _all_characters() -> str:
+    """The first two planes, with controls last."""
+    return "".join(map(chr, [*range(0xA1, 0xD800), *range(0xE000, 0x20000), *range(0xA1)]))

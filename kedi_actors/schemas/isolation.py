@@ -16,12 +16,12 @@ SECONDS = 5.0
 _limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("validation workers")
 
 
-async def problems(schema: Any, result: str) -> list[Problem]:
+async def problems(schema: Any, patterns: dict[str, str], result: str) -> list[Problem]:
     """Like `worker.problems`, for JSON text. Cancellation kills the worker at once."""
     async with _workers():
         done = await trio.run_process(
             [sys.executable, "-P", "-Wignore", worker.__file__, str(SECONDS)],
-            stdin=f"[{json.dumps(schema)},{result}]".encode(),
+            stdin=f"[{json.dumps(schema)},{json.dumps(patterns)},{result}]".encode(),
             capture_stdout=True,
             capture_stderr=True,
             check=False,

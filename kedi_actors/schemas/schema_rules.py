@@ -11,7 +11,7 @@ from kedi_actors.schemas.vetting import reads_as_latest, vet
 
 class SchemaRules:
     def __init__(self, schema: Any) -> None:
-        vet(schema)
+        self._patterns = vet(schema)
         embedded = embed(schema) if reads_as_latest(schema) else None
         self.schema = schema
         self.envelope = wrap(schema, embedded)
@@ -21,7 +21,7 @@ class SchemaRules:
         """What is wrong with this JSON text. Raises `Runaway`."""
         if cost.size(value) <= self._cheap_size:
             return worker.problems(self.schema, json.loads(value))
-        return await isolation.problems(self.schema, value)
+        return await isolation.problems(self.schema, self._patterns, value)
 
     async def check(self, result: str) -> tuple[Any, Any]:
         if problems := await self.problems(result):

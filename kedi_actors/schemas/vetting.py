@@ -1,10 +1,7 @@
 """Refuse, before a run starts, a schema that no answer could be checked against."""
 
-import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 import jsonschema
@@ -15,6 +12,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from kedi_actors.errors import ProfileError, describe
+from kedi_actors.schemas import patterns
 from kedi_actors.schemas.envelope import subschemas
 from kedi_actors.schemas.metaschemas import BUNDLED, metaschema
 from kedi_actors.schemas.verdicts import explain
@@ -23,17 +21,18 @@ from kedi_actors.schemas.worker import problem
 _LATEST = jsonschema.Draft202012Validator
 _ANNOTATIONS = {"$schema", "$defs", "definitions", "$comment", "title", "description", "default"}
 _MAX_RECHECKED = 20_000
-_ECMA_ONLY = re.compile(r"(?P<property>\\[pP]\{[\w=]+\})|\\.|(?P<group>\(\?<(?![=!]))")
 
 
-def vet(schema: Any) -> None:
-    """Raise `ProfileError` unless the schema is valid, with refs that resolve locally."""
+def vet(schema: Any) -> dict[str, str]:
+    """Raise `ProfileError` unless the schema is valid, with refs that resolve locally.
+
+    Returns the strict spelling of each of its patterns.
+    """
+    found: list[str] = []
     try:
         for node in _reachable(schema):
-            if "pattern" in node:
-                _vet_pattern(node["pattern"])
-            for pattern in node.get("patternProperties", ()):
-                _vet_pattern(pattern)
+            found += [node.get("pattern", ""), *node.get("patternProperties", ())]
+        return {pattern: _vet_pattern(pattern) for pattern in dict.fromkeys(found) if pattern}
     except ProfileError:
         raise
     except (AttributeError, TypeError, ValueError) as error:  # What a metaschema lets through.
@@ -120,26 +119,11 @@ def _resolve(ref: str, resolver: Any) -> Any:
         ) from None
 
 
-def _vet_pattern(pattern: str) -> None:
-    # Only parse it: compiling a hostile pattern can take seconds in `re`, and gigabytes in `regex`.
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            _parser.parse(_ECMA_ONLY.sub(_stand_in, pattern))
-    except (re.error, OverflowError, RecursionError) as error:
+def _vet_pattern(pattern: str) -> str:
+    strict = patterns.strict(pattern)
+    if flaw := patterns.flaw(strict):
         raise ProfileError(
-            f"final_schema has a pattern that can't be used, {pattern[:200]!r}: {error}. "
-            "Write it in the syntax of Python's re."
-        ) from None
-
-
-def _stand_in(token: re.Match[str]) -> str:
-    """What `re` can parse in place of the ECMA syntax that the worker leaves to `regex`."""
-    if token["property"]:
-        import regex  # type: ignore[import-untyped]
-
-        try:
-            regex.compile(token[0])
-        except regex.error:
-            raise re.error(f"unknown property {token[0][:50]}") from None
-        return r"\w"
-    return "(?P<" if token["group"] else token[0]
+            f"final_schema has a pattern that can't be used, {pattern[:200]!r}: {flaw}. "
+            "Write it as a JavaScript (ECMA-262) regular expression."
+        )
+    return strict

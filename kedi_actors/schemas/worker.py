@@ -4,14 +4,16 @@ This file is also run as a script, so it imports nothing from kedi_actors.
 """
 
 import faulthandler
+import functools
 import json
 import re
 import reprlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import regress
 from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
@@ -37,13 +39,22 @@ def problem(error: ValidationError) -> tuple[Sequence[str | int], str]:
     return list(error.absolute_path), reason
 
 
-def _search(pattern: str, string: str) -> object:
-    try:
-        return re.compile(pattern).search(string)
-    except re.error:
-        import regex  # type: ignore[import-untyped]  # It knows ECMA's \p{...} and (?<name>...).
+def _use_ecma(patterns: dict[str, str]) -> None:
+    """jsonschema has no hook for its regex engine, and nothing else runs in this process."""
 
-        return regex.search(pattern, string)
+    @functools.cache
+    def compiled(pattern: str) -> regress.Regex:
+        return regress.Regex(patterns.get(pattern, pattern), "u")
+
+    def additional(instance: dict[str, Any], schema: dict[str, Any]) -> Iterator[str]:
+        # The stock function joins the patterns into one, which renumbers their groups.
+        named, matched = schema.get("properties", ()), schema.get("patternProperties", ())
+        for key in instance:
+            if key not in named and not any(compiled(each).find(key) for each in matched):
+                yield key
+
+    re.search = lambda pattern, string: compiled(pattern).find(string)  # type: ignore[assignment]
+    vars(sys.modules["jsonschema._keywords"])["find_additional_properties"] = additional
 
 
 def _main(seconds: float) -> None:
@@ -55,9 +66,9 @@ def _main(seconds: float) -> None:
         if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     sys.setrecursionlimit(3000)  # Room for the deepest answer, at many frames to a level.
-    # jsonschema has no hook for its regex engine, and nothing else runs in this process.
-    re.search = _search  # type: ignore[assignment]
-    json.dump(problems(*json.load(sys.stdin)), sys.stdout)
+    schema, patterns, value = json.load(sys.stdin)
+    _use_ecma(patterns)
+    json.dump(problems(schema, value), sys.stdout)
 
 
 if __name__ == "__main__":
