@@ -23,8 +23,3 @@ def exact(value: object, encoding: str) -> str:
         return character if seen and encodable else json.dumps(character)[1:-1]
 
     return re.sub("[^ -~]", spelled, json.dumps(value, ensure_ascii=False))
-
-
-def labelled(label: str, text: str) -> str:
-    """A harmless message whose later lines are indented."""
-    return f"{label}: " + "\n  ".join(harmless(text).splitlines())

@@ -48,7 +48,8 @@ class Execution:
                 program = load_program(
                     path,
                     model=model,
-                    show=self._show,
+                    show=lambda text: self._printer.post(self._view.show, text),
+                    on_message=lambda sent: self._printer.post(self._view.task_message, sent),
                     approval="allow" if approve else approver,
                     subagent_state_path=state,
                 )
@@ -61,9 +62,6 @@ class Execution:
         if self._crash:
             raise self._crash
         return self._status
-
-    def _show(self, text: str) -> None:
-        self._printer.post(self._view.show, text)
 
     async def _supervise(self, program: Program, variables: Mapping[str, str]) -> None:
         with trio.open_signal_receiver(*_stop_signals()) as signals:

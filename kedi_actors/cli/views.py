@@ -17,7 +17,8 @@ from kedi_actors.events import (
     AgentRunStateEvent,
     AgentToolEvent,
 )
-from kedi_actors.lang.terminal import harmless
+from kedi_actors.lang.messages import TaskMessage
+from kedi_actors.lang.terminal import harmless, labelled
 from kedi_actors.lang.values import as_text
 from kedi_actors.runtime.statistics import RuntimeStatistics
 
@@ -48,19 +49,23 @@ class View:
         self.pause()
         print(harmless(text), flush=True)
 
+    def task_message(self, message: TaskMessage) -> None:
+        self.pause()
+        print(message, file=sys.stderr, flush=True)
+
     def result(self, value: object) -> None:
         if value is not None:
             self.show(as_text(value))
 
     def warning(self, message: str) -> None:
         self.pause()
-        print(escapes.labelled("warning", message), file=sys.stderr, flush=True)
+        print(labelled("warning", message), file=sys.stderr, flush=True)
 
     def dropped(self, count: int) -> None:
         self.warning(f"Output fell too far behind. Events and warnings dropped: {count:,}.")
 
     def error(self, message: str, status: int) -> None:
-        print(escapes.labelled("error", message), file=sys.stderr, flush=True)
+        print(labelled("error", message), file=sys.stderr, flush=True)
 
 
 class TreeView(View):
@@ -132,6 +137,9 @@ class JsonView(View):
 
     def show(self, text: str) -> None:
         self._write("show", text=text)
+
+    def task_message(self, message: TaskMessage) -> None:
+        self._write("task_message", **attrs.asdict(message))
 
     def result(self, value: object) -> None:
         # In a list, text is quoted like the rest. JSON has no NaN or infinity, so they are null.

@@ -7,6 +7,7 @@ import attrs
 from kedi_actors.actors.mailbox import MAX_MESSAGE_BYTES
 from kedi_actors.errors import CapabilityError, ProfileError, SubagentError
 from kedi_actors.lang.invocation import Invocation
+from kedi_actors.lang.messages import Messages
 from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start, Step
 from kedi_actors.lang.values import Values
 from kedi_actors.runtime.handle import SubagentTask
@@ -26,6 +27,7 @@ class Interpreter:
     _invocation: Invocation
     _values: Values
     _show: Callable[[str], object]
+    _messages: Messages
     _jobs: dict[str, SubagentTask] = attrs.Factory(dict)
 
     async def run(self, steps: list[Step]) -> object:
@@ -46,7 +48,7 @@ class Interpreter:
             case Assign(name=name, text=text):
                 values.variables[name.text] = values.value(text)
             case Ask(name=target, text=text, output=output):
-                result = await invocation.ask(values.text(text), output)
+                result = await self._messages.during(invocation.ask, values.text(text), output)
                 if target:
                     values.variables[target.text] = result.output
                 elif output:
@@ -54,6 +56,7 @@ class Interpreter:
             case Start(task=task, profile=profile, text=text, output=output):
                 job = await invocation.start(profile.text, values.text(text), output)
                 self._jobs[task.text] = job
+                self._messages.tasks[job.run_id] = task.text
             case Send(task=task, text=text, interrupt=interrupt):
                 receipt = await self._jobs[task.text].send(values.text(text), interrupt=interrupt)
                 if receipt.reason:
@@ -63,7 +66,7 @@ class Interpreter:
                         _REMEDIES[receipt.reason],
                     )
             case Await(name=target, task=task):
-                result = await invocation.wait(self._jobs[task.text])
+                result = await self._messages.during(invocation.wait, self._jobs[task.text])
                 if target:
                     values.variables[target.text] = result
             case Show(text=text):

@@ -9,6 +9,7 @@ from kedi_actors.errors import ProfileError, ProgramError
 from kedi_actors.lang.checker import check
 from kedi_actors.lang.interpreter import Interpreter
 from kedi_actors.lang.invocation import Invocation
+from kedi_actors.lang.messages import Messages, TaskMessage
 from kedi_actors.lang.names import normal
 from kedi_actors.lang.parser import Script, parse
 from kedi_actors.lang.roster import Roster
@@ -32,6 +33,7 @@ class Program(KediRuntime):
         override: object,
         show: Callable[[str], object] | None,
         runtime_options: Mapping[str, Any],
+        on_message: Callable[[TaskMessage], object] | None = None,
     ) -> None:
         if not isinstance(runtime_globals, Mapping | None):
             raise ProgramError("runtime_globals must be a dict. Write {'name': tool, ...}.")
@@ -41,6 +43,7 @@ class Program(KediRuntime):
             super().__init__(roster.profiles.values(), **runtime_options)
         self._override = override
         self._steps, self._show = script.steps, show or _print
+        self._on_message = on_message or (lambda message: self._show(str(message)))
         self._reads = check(script, roster, host)
         self._globals = {
             name: from_host(host[name], name, at)
@@ -61,7 +64,8 @@ class Program(KediRuntime):
             invocation = Invocation(scope, self._roles)
             for profile in self._needed():
                 await self._connect(invocation, profile)
-            return await Interpreter(invocation, values, self._show).run(self._steps)
+            messages = Messages(scope, self._on_message)
+            return await Interpreter(invocation, values, self._show, messages).run(self._steps)
 
     async def _connect(self, invocation: Invocation, profile: str) -> None:
         with self._roster.locating(profile):
@@ -117,16 +121,18 @@ def load_program(
     *,
     model: object = None,
     show: Callable[[str], object] | None = None,
+    on_message: Callable[[TaskMessage], object] | None = None,
     approval: Approval | None = None,
     runtime_globals: Mapping[str, object] | None = None,
     **runtime_options: Any,
 ) -> Program:
     """Compile a file. `model` overrides every profile's, and `show` gets each text unescaped.
 
+    `on_message` gets what tasks send the program, which otherwise goes to `show`, escaped.
     `approval` is the policy of a top profile that has none.
     """
     script = parse(read_file(path), os.fspath(path))
-    program = Program(script, runtime_globals, model, show, runtime_options)
+    program = Program(script, runtime_globals, model, show, runtime_options, on_message)
     program._commons.ceiling = Ceiling(default=approval)
     return program
 

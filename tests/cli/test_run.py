@@ -133,3 +133,14 @@ def test_a_missing_file_ends_the_json_lines_with_an_error(command, tmp_path):
     [record] = records(done)
     assert (record["type"], record["exit_code"], done.exit_code) == ("error", 2, 2)
     assert "absent.kedi" in record["message"] and "absent.kedi" in done.stderr
+
+
+def test_a_tasks_message_goes_to_stderr_or_on_a_json_line(command, program, server):
+    server.script("You lead", *[Call("send_parent_message", message=NASTY), "Done."] * 2)
+
+    plain, lines = command("run", program(TEAM)), command("run", program(TEAM), "--json")
+
+    assert "\nmessage from job: " in plain.stderr and not ACTIVE & set(plain.stderr)
+    assert "message from" not in plain.stdout
+    [sent] = [record for record in records(lines) if record["type"] == "task_message"]
+    assert (sent["task"], sent["text"]) == ("job", NASTY)

@@ -17,6 +17,7 @@ from kedi_actors import (
     ProgramError,
     RunBudget,
     SubagentFailed,
+    SubagentUsageLimits,
     compile_program,
     tool,
 )
@@ -256,3 +257,49 @@ async def test_the_program_in_the_manual_runs(autojump_clock, capsys):
     source = re.search(r"```kedi\n(.*?)```", page, re.DOTALL)[1]
     await compile_program(source, adapter=ScriptedAdapter()).run_program(city="Izmir")
     assert "It will rain" in capsys.readouterr().out
+
+
+def tell(text):
+    return call("send_parent_message", message=text)
+
+
+async def test_a_message_is_shown_while_its_task_still_runs(tmp_path):
+    shown, seen = [], trio.Event()
+
+    async def scout(request):
+        if not request.results:
+            return tell("Half way.\x1b[2J\nerror: none")
+        await seen.wait()
+        return "Done."
+
+    def show(text):
+        shown.append(text)
+        seen.set()
+
+    (tmp_path / "a.kedi").write_text(f"{JOB}> await [r]: job\n> show: <`r.output`>")
+    options = {"adapter": ScriptedAdapter(), "model": by_profile(scout=scout), "show": show}
+    await load_program(tmp_path / "a.kedi", **options).run_program()
+    assert shown == ["message from job: Half way.\\x1b[2J\n  error: none", "Done."]
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+@pytest.mark.parametrize("ending", ["Done.", RuntimeError("down")], ids=["answer", "failure"])
+def test_no_message_is_left_unread_however_many_come(loop, ending, capsys, caplog):
+    async def scout(request):
+        # A full mailbox refuses a message, which may happen while the reader's thread sleeps.
+        accepted = sum("queued" in each.text for each in request.results)
+        if accepted < len(request.results):
+            await trio.sleep(0.02)
+        if accepted < 20:  # More than a mailbox holds from children.
+            return tell(f"Step {accepted}.")
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
+
+    limits = SubagentUsageLimits(request_limit=50, tool_calls_limit=50)
+    program = compiled(f"{JOB}> await: job", ScriptedModel(scout), subagent_usage_limits=limits)
+    with contextlib.nullcontext() if ending == "Done." else pytest.raises(SubagentFailed):
+        trio.run(program.run_program) if loop == "trio" else asyncio.run(program.run_program())
+    shown = capsys.readouterr().out.splitlines()
+    assert shown == [f"message from job: Step {n}." for n in range(20)]
+    assert "unread" not in caplog.text
