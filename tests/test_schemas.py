@@ -260,7 +260,7 @@ async def test_an_answer_may_be_text_in_a_code_fence(form):
     ("sent", "advice"),
     [
         ("All done!", "isn't JSON"),
-        ("[]", "isn't an object"),
+        ("null", "isn't an object"),
         ({"task_summary": "done"}, "no final_result"),
         ({"task_summary": 1, "final_result": 1}, "task_summary: must be a string"),
         (answer({"ratio": [math.inf]}), r"final_result\.ratio\[0\]: must be a finite"),

@@ -4,11 +4,9 @@ import json
 import re
 from typing import Any
 
-from kedi_actors.schemas.values import flaws
+from kedi_actors.schemas.mending import decoded
+from kedi_actors.schemas.values import MAX_DEPTH, MAX_VALUES, flaws
 from kedi_actors.schemas.verdicts import Mismatch
-
-MAX_DEPTH = 64
-MAX_VALUES = 100_000
 
 QUOTED = "A JSON value that matches this JSON Schema: "
 """How the description of `final_result` starts when its schema couldn't be embedded."""
@@ -19,7 +17,9 @@ _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 def unwrap(answer: str | dict[str, Any]) -> tuple[str, str]:
     """Return the summary, and `final_result` as JSON text. Raises `Mismatch`."""
-    envelope = _parse(answer) if isinstance(answer, str) else answer
+    envelope = decoded(_parse(answer)) if isinstance(answer, str) else answer
+    if isinstance(envelope, list | int | float):  # It can only be the result itself.
+        envelope = {"task_summary": "", "final_result": envelope}
     if not isinstance(envelope, dict):
         raise Mismatch(f"The answer isn't an object. {_SHAPE}")
     if missing := [key for key in ("task_summary", "final_result") if key not in envelope]:

@@ -16,8 +16,10 @@ SECONDS = 5.0
 _limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("validation workers")
 
 
-async def problems(schema: Any, patterns: dict[str, str], result: str) -> list[Problem]:
-    """Like `worker.problems`, for JSON text. Cancellation kills the worker at once."""
+async def judge(
+    schema: Any, patterns: dict[str, str], result: str
+) -> tuple[list[Problem], list[worker.Path]]:
+    """Like `worker.judge`, for JSON text. Cancellation kills the worker at once."""
     async with _workers():
         done = await trio.run_process(
             [sys.executable, "-P", "-Wignore", worker.__file__, str(SECONDS)],
@@ -30,7 +32,8 @@ async def problems(schema: Any, patterns: dict[str, str], result: str) -> list[P
             start_new_session=True,  # Ctrl-C is for the host to handle.
         )
     if done.returncode == 0:
-        return [(path, reason) for path, reason in json.loads(done.stdout)]
+        problems, slips = json.loads(done.stdout)
+        return [(path, reason) for path, reason in problems], slips
     raise Runaway(_why(done.stderr.decode(errors="replace").strip(), done.returncode))
 
 

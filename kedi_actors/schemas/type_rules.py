@@ -1,14 +1,51 @@
 """Results described by a Python type."""
 
 import json
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import pydantic
 
 from kedi_actors.errors import ProfileError
 from kedi_actors.schemas.envelope import embed, wrap
+from kedi_actors.schemas.mending import ROUNDS, Path, mended
 from kedi_actors.schemas.verdicts import Mismatch, Runaway, gist
+
+T = TypeVar("T")
+
+
+def accept(validate: Callable[[str], T], text: str, schema: Any) -> tuple[str, T]:
+    """JSON text, mended if need be, and what Pydantic makes of it. Raises `ValidationError`."""
+    errors: list[pydantic.ValidationError] = []
+    while True:
+        try:
+            return text, validate(text)
+        except pydantic.ValidationError as error:
+            errors.append(error)
+        better = len(errors) <= ROUNDS and mended(text, schema, _slips(errors[-1], text))
+        if not better:
+            raise errors[0]
+        text = better
+
+
+def _slips(error: pydantic.ValidationError, text: str) -> Iterator[Path]:
+    """Where a string or a null was refused."""
+    whole = json.loads(text)
+    for each in error.errors(include_url=False):
+        if isinstance(refused := each["input"], str | None):
+            node, path = whole, []
+            for step in each["loc"]:
+                # Among the steps are the names of a union's members, which lead nowhere.
+                with suppress(LookupError, TypeError):
+                    inner = node[step]
+                    if isinstance(inner, dict | list) or (
+                        inner == refused and not isinstance(node, str)
+                    ):
+                        node = inner
+                        path.append(step)
+            if node == refused:
+                yield path
 
 
 class TypeRules:
@@ -26,7 +63,8 @@ class TypeRules:
         self.envelope = wrap(self.schema, embed(self.schema))
 
     async def check(self, result: str) -> tuple[Any, Any]:
-        output = self.load(result)
+        with _verdicts():
+            result, output = accept(self._adapter.validate_json, result, self.schema)
         # The dump pins down defaults and coercions, but some types don't survive one (secrets,
         # excluded fields, one-way validators). For those, keep what the model sent.
         with suppress(Exception):
@@ -36,9 +74,15 @@ class TypeRules:
         return json.loads(result), output
 
     def load(self, result: str) -> object:
-        try:
+        with _verdicts():
             return self._adapter.validate_json(result)
-        except pydantic.ValidationError as error:
-            raise Mismatch.of((each["loc"], each["msg"]) for each in error.errors()) from None
-        except RecursionError:
-            raise Runaway("A validator of output_type recursed without end.") from None
+
+
+@contextmanager
+def _verdicts() -> Iterator[None]:
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise Mismatch.of((each["loc"], each["msg"]) for each in error.errors()) from None
+    except RecursionError:
+        raise Runaway("A validator of output_type recursed without end.") from None

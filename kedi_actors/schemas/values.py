@@ -5,6 +5,10 @@ from collections.abc import Iterator
 
 from kedi_actors.schemas.verdicts import Problem
 
+MAX_DEPTH = 64
+MAX_VALUES = 100_000
+"""The limits of what a model writes."""
+
 _BIGGEST = 10**308  # Validators mix integers with floats, which end here.
 
 

@@ -9,7 +9,7 @@ import json
 import re
 import reprlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,17 +20,38 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 _MAX_PROBLEMS = 8
+_MAX_SLIPS = 1000
 _MAX_MEMORY = 1 << 30
 
 
-def problems(schema: Any, value: Any) -> list[tuple[Sequence[str | int], str]]:
-    """The first few ways in which `value` fails `schema`, as paths and reasons."""
+Path = Sequence[str | int]
+
+
+def judge(schema: Any, value: Any) -> tuple[list[tuple[Path, str]], list[Path]]:
+    """The first few ways in which `value` fails `schema`, and where it may be worth mending."""
     # Without a registry of our own, jsonschema would fetch remote refs.
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    return [problem(error) for error in islice(validator.iter_errors(value), _MAX_PROBLEMS)]
+    errors = validator.iter_errors(value)
+    first = list(islice(errors, _MAX_PROBLEMS))
+    # Only a value that starts out with slips is worth reading any further.
+    slips = list(_slips(first))
+    if slips:
+        slips += _slips(islice(errors, _MAX_SLIPS))
+    return [problem(error) for error in first], slips
 
 
-def problem(error: ValidationError) -> tuple[Sequence[str | int], str]:
+def _slips(errors: Iterable[ValidationError]) -> Iterator[Path]:
+    for error in errors:
+        yield from _slips(error.context or ())
+        value = error.instance
+        # A string that only breaks a rule for strings was meant as a string, unless it is blank.
+        wrong_kind = error.validator in ("type", "enum", "const")
+        slip = value is None or (isinstance(value, str) and (wrong_kind or not value.strip()))
+        if slip and "propertyNames" not in error.absolute_schema_path:  # A key isn't a value.
+            yield list(error.absolute_path)
+
+
+def problem(error: ValidationError) -> tuple[Path, str]:
     error = best_match([error])
     reason = error.message.replace(repr(error.instance), reprlib.repr(error.instance), 1)
     if error.context:  # No branch came closest, so say what each one wanted.
@@ -68,7 +89,7 @@ def _main(seconds: float) -> None:
     sys.setrecursionlimit(3000)  # Room for the deepest answer, at many frames to a level.
     schema, patterns, value = json.load(sys.stdin)
     _use_ecma(patterns)
-    json.dump(problems(schema, value), sys.stdout)
+    json.dump(judge(schema, value), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ class Proposal:
 
     arguments: dict[str, Any]
     risk: Risk
+    written: Mapping[str, Any] | None = None
+    """The JSON that they were made from, unless they are that JSON."""
 
 
 Review: TypeAlias = Callable[[Mapping[str, Any] | str], Awaitable[Proposal]]
@@ -91,7 +93,7 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
     ceiling = call.attempt.task.ceiling
     handlers = ceiling.handlers()
     pending, edits = list(handlers), 0
-    draft = _Draft(_parsed(call.request.arguments) if handlers else {}, proposal)
+    draft = _Draft(proposal.arguments if proposal.written is None else proposal.written, proposal)
     while not (objection := ceiling.objection(draft.proposal.risk)):
         if not pending:
             return draft.proposal
@@ -104,10 +106,6 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
             pending = [other for other in handlers if other[1] is not handler]
             draft = answer
     raise _Denied(objection)
-
-
-def _parsed(written: Mapping[str, Any] | str) -> Mapping[str, Any]:
-    return dict(json.loads(written.strip() or "{}")) if isinstance(written, str) else written
 
 
 async def _answer(

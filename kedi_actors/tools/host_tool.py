@@ -54,8 +54,8 @@ class HostTool:
             await self.body(call, arguments)
 
     async def _review(self, written: Mapping[str, Any] | str) -> Proposal:
-        arguments = self._signature.parse(written)
+        written, arguments = self._signature.read(written)
         risk: Risk = self._risk(dict(arguments)) if callable(self._risk) else self._risk
         if risk not in RISKS:
             raise ValueError(f"its risk function gave {risk!r}, not one of {RISKS}")
-        return Proposal(arguments, risk)
+        return Proposal(arguments, risk, written)

@@ -1,12 +1,14 @@
 """The approval of a call that a backend runs itself, such as a harness's shell command."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from kedi_actors.actors.journal import Call
 from kedi_actors.policy.approval import Risk
+from kedi_actors.schemas import Mismatch
+from kedi_actors.schemas.arguments import as_object
 from kedi_actors.tools.approvals import Proposal, approved
+from kedi_actors.tools.signature import BadArguments
 
 
 async def gate(risk: Risk, call: Call) -> None:
@@ -14,7 +16,10 @@ async def gate(risk: Risk, call: Call) -> None:
 
     async def review(written: Mapping[str, Any] | str) -> Proposal:
         # Only the backend knows their schema, so an edit is its to check.
-        return Proposal(json.loads(written) if isinstance(written, str) else dict(written), risk)
+        try:
+            return Proposal(as_object(written), risk)
+        except Mismatch as error:
+            raise BadArguments(f"Invalid arguments for {call.request.name}: {error}") from None
 
     if (arguments := await approved(call, review)) is not None:
         call.begin()

@@ -14,7 +14,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from kedi_actors.errors import ProfileError
 from kedi_actors.redaction import redact
-from kedi_actors.schemas import gist
+from kedi_actors.schemas import Mismatch, gist
+from kedi_actors.schemas.arguments import as_object
+from kedi_actors.schemas.type_rules import accept
 from kedi_actors.tools.declaration import layers
 
 
@@ -50,16 +52,22 @@ class Signature:
 
     def parse(self, arguments: Mapping[str, Any] | str) -> dict[str, Any]:
         """Every parameter's value, as the function will get it."""
-        source = arguments if isinstance(arguments, str) else json.dumps(dict(arguments))
+        return self.read(arguments)[1]
+
+    def read(self, arguments: Mapping[str, Any] | str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The JSON that was accepted, with a model's slips undone, and what `parse` gives."""
         try:
-            values = self._model.model_validate_json(source.strip() or "{}")
+            source = json.dumps(as_object(arguments, self.schema))
+            source, values = accept(self._model.model_validate_json, source, self.schema)
+        except Mismatch as error:
+            raise BadArguments(f"Invalid arguments for {self._name}: {error}") from None
         except pydantic.ValidationError as error:
             problems = "; ".join(
                 f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {redact(problem['msg'])}"
                 for problem in error.errors()[:10]
             )
             raise BadArguments(f"Invalid arguments for {self._name}: {problems}") from None
-        return {
+        return json.loads(source), {
             # pydantic copies a default, where Python would pass the very object.
             p.name: value
             if field in values.model_fields_set or isinstance(p.default, FieldInfo)
