@@ -1,6 +1,10 @@
-"""Text as providers need it: valid UTF-8, measured in bytes."""
+"""Text as providers and terminals need it: valid UTF-8, measured in bytes."""
 
 import json
+import re
+
+# Control characters other than tab and newline, and those that reorder what follows them.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def clean(text: str) -> str:
@@ -31,3 +35,13 @@ def json_line(value: object) -> str:
     """JSON on one line, so that no string in it can pass for text outside it."""
     line = json.dumps(value, ensure_ascii=False)
     return line if line.isascii() else clean(line).translate(_LINE_BREAKS)
+
+
+def harmless(text: str) -> str:
+    """Spell out every character that a terminal could take for a command."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], clean(text).replace("\r\n", "\n"))
+
+
+def labelled(label: str, text: str) -> str:
+    """A harmless message. Its later lines are indented, so that none can pass for another."""
+    return f"{harmless(label)}: " + "\n  ".join(harmless(text).splitlines())

@@ -5,7 +5,7 @@ import re
 
 from rich.cells import cell_len
 
-from kedi_actors.lang.terminal import harmless
+from kedi_actors.text import harmless
 
 
 def line(text: str) -> str:

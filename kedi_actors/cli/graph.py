@@ -8,8 +8,8 @@ from rich.tree import Tree
 
 from kedi_actors.cli import escapes
 from kedi_actors.lang.program import Program
-from kedi_actors.lang.terminal import harmless
 from kedi_actors.policy.profile import Profile
+from kedi_actors.text import harmless
 
 
 def draw(program: Program) -> Group:

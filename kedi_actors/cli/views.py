@@ -18,9 +18,9 @@ from kedi_actors.events import (
     AgentToolEvent,
 )
 from kedi_actors.lang.messages import TaskMessage
-from kedi_actors.lang.terminal import harmless, labelled
 from kedi_actors.lang.values import as_text
 from kedi_actors.runtime.statistics import RuntimeStatistics
+from kedi_actors.text import harmless, labelled
 
 EVENT_TYPES = {
     AgentRunStateEvent: "run",

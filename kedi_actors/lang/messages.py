@@ -6,8 +6,8 @@ from typing import TypeVar, TypeVarTuple
 import anyio
 import attrs
 
-from kedi_actors.lang.terminal import labelled
 from kedi_actors.runtime.scope import SubagentScope
+from kedi_actors.text import labelled
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -15,12 +15,12 @@ from kedi_actors.lang.parser import Script, parse
 from kedi_actors.lang.roster import Roster
 from kedi_actors.lang.source import read_file
 from kedi_actors.lang.steps import Ask, Start
-from kedi_actors.lang.terminal import harmless
 from kedi_actors.lang.values import Values, from_host
 from kedi_actors.policy.approval import Approval
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
 from kedi_actors.runtime.runtime import KediRuntime
+from kedi_actors.text import harmless
 
 
 class Program(KediRuntime):

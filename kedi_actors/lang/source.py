@@ -10,7 +10,7 @@ import attrs
 
 from kedi_actors.errors import ProgramError
 from kedi_actors.lang.span import Span
-from kedi_actors.lang.terminal import harmless
+from kedi_actors.text import harmless
 
 MAX_BYTES = 1024 * 1024
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import attrs
 
 from kedi_actors.errors import ProgramError
-from kedi_actors.lang.terminal import harmless
-from kedi_actors.text import shorten
+from kedi_actors.text import harmless, shorten
 
 TAB_WIDTH = 4
 _CONTEXT = 120

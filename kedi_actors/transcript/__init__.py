@@ -1,0 +1,46 @@
+"""The conversation as values.
+
+A conversation is an append-only sequence of frozen entries. The runtime owns it, so it's the same
+on every adapter and survives every ending. It records what happened, in the order that it happened,
+and `render` alone turns that into something that a provider accepts.
+"""
+
+from kedi_actors.transcript.entries import (
+    RESULT_TOOL,
+    Entry,
+    Finish,
+    Input,
+    Notice,
+    Opaque,
+    Part,
+    Reply,
+    Sender,
+    Text,
+    Tokens,
+    ToolCall,
+    ToolResult,
+    new_id,
+)
+from kedi_actors.transcript.rendering import Message, Prompt, render
+from kedi_actors.transcript.snapshot import Transcript
+
+__all__ = [
+    "RESULT_TOOL",
+    "Entry",
+    "Finish",
+    "Input",
+    "Message",
+    "Notice",
+    "Opaque",
+    "Part",
+    "Prompt",
+    "Reply",
+    "Sender",
+    "Text",
+    "Tokens",
+    "ToolCall",
+    "ToolResult",
+    "Transcript",
+    "new_id",
+    "render",
+]

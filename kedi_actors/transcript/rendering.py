@@ -1,0 +1,170 @@
+"""From a transcript to what a request carries. Every rule about histories is here.
+
+- Turns alternate: whatever comes between two replies is one `Prompt`.
+- Each call has one result, straight after its reply and in the order of the calls.
+- Nothing blank is replayed: no blank text or result, and no reply with nothing in it.
+- Reasoning goes back only to the model, instructions and tools that it was made for, since it may
+  be signed, and only if something follows it in its reply.
+- A call's name, id and arguments have a form that every provider accepts.
+- A large result is cut.
+
+An entry is rendered the same way every time, so each request begins as the one before it did and a
+provider's cache can serve that part.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from kedi_actors import text
+from kedi_actors.transcript.entries import (
+    Entry,
+    Input,
+    Notice,
+    Opaque,
+    Part,
+    Reply,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+RESULT_BYTES = 64 * 1024
+HEAD_BYTES = 48 * 1024
+TAIL_CHARACTERS = 2000
+PAGING_TOOL = "read_tool_result"
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+@attrs.frozen
+class Prompt:
+    """The user's side of one turn: the results of the reply before it, and then any input."""
+
+    results: tuple[ToolResult, ...] = ()
+    inputs: tuple[Input | Notice, ...] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        return [each.shown for each in self.inputs]
+
+    @property
+    def text(self) -> str:
+        """All of its input, to send as one message. Some models refuse two in a row."""
+        return "\n\n".join(self.texts)
+
+
+Message: TypeAlias = Prompt | Reply
+
+
+def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tuple[Message, ...]:
+    """The messages for an adapter of this `format`, in a request with this `context`."""
+    outcomes = {entry.call_id: entry for entry in entries if type(entry) is ToolResult}
+    messages: list[Message] = []
+    results: tuple[ToolResult, ...] = ()
+    inputs: list[Input | Notice] = []
+    for entry in entries:
+        if isinstance(entry, ToolResult):
+            continue
+        if not isinstance(entry, Reply):
+            if entry.text.strip():
+                inputs.append(entry)
+            continue
+        reply, answers = _replayed(entry, outcomes, format, context)
+        if not reply.parts:
+            continue
+        if results or inputs:
+            messages.append(Prompt(results, tuple(inputs)))
+        elif messages and isinstance(last := messages.pop(), Reply):
+            reply = attrs.evolve(reply, parts=last.parts + reply.parts)
+        messages.append(reply)
+        results, inputs = answers, []
+    if results or inputs:
+        messages.append(Prompt(results, tuple(inputs)))
+    return tuple(messages)
+
+
+def _replayed(
+    reply: Reply, outcomes: Mapping[str, ToolResult], format: str, context: str
+) -> tuple[Reply, tuple[ToolResult, ...]]:
+    """The reply as it's sent back, and the results of its calls."""
+    readable = reply.format == format
+    intact = readable and reply.context == context
+    parts: list[Part] = []
+    results = []
+    for part in reply.parts:
+        if isinstance(part, Opaque):
+            if intact or (readable and not part.is_reasoning):
+                parts.append(part)
+        elif isinstance(part, Text):
+            if part.text.strip():
+                parts.append(
+                    part if intact or part.data is None else Text(part.text, part.commentary)
+                )
+        else:
+            parts.append(call := _acceptable(part, intact))
+            results.append(_answering(call, outcomes.get(part.id)))
+    while parts and isinstance(last := parts[-1], Opaque) and last.is_reasoning:
+        parts.pop()
+    if reply.parts != tuple(parts):
+        reply = attrs.evolve(reply, parts=parts)
+    return reply, tuple(results)
+
+
+def _acceptable(call: ToolCall, intact: bool) -> ToolCall:
+    name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+    call_id, data = call.id, call.data
+    if not intact:  # A provider accepts its own ids, and some models depend on their form.
+        call_id, data = call_id if _PORTABLE_ID.fullmatch(call_id) else digest(call_id), None
+    if call.is_well_formed and (call_id, name, data) == (call.id, call.name, call.data):
+        return call
+    return ToolCall(call_id, name, call.arguments, data)
+
+
+def _answering(call: ToolCall, result: ToolResult | None) -> ToolResult:
+    if result is None:
+        return ToolResult(call.id, "No result was recorded: effects unknown.", "cut_off", call.name)
+    result = shown(result)
+    if result.call_id == call.id and result.tool_name == call.name:
+        return result
+    return ToolResult(call.id, result.text, result.status, call.name)
+
+
+def shown(result: ToolResult) -> ToolResult:
+    """A result as the model reads it. The end of a long one is kept, as logs end in the error."""
+    whole = result.text
+    if not is_cut(result):
+        return result if whole.strip() else attrs.evolve(result, text="(no output)")
+    head = text.head(whole, HEAD_BYTES)
+    gap = (
+        f"\n\n[Cut: this result has {len(whole):,} characters. To read on, call {PAGING_TOOL} with "
+        f"call_id={text.json_line(result.call_id)} and offset={len(head)}. It ends:]\n\n"
+    )
+    return attrs.evolve(result, text=head + gap + whole[-TAIL_CHARACTERS:])
+
+
+def is_cut(result: ToolResult) -> bool:
+    return len(result.text) > RESULT_BYTES or text.size(result.text) > RESULT_BYTES
+
+
+def with_distinct_ids(reply: Reply, taken: Iterable[str]) -> Reply:
+    """Results are matched by id. Some models give none, or the same one again and again."""
+    seen, parts = set(taken), []
+    for part in reply.parts:
+        if isinstance(part, ToolCall):
+            while not part.id or part.id in seen:
+                part = ToolCall(
+                    digest(f"{part.id} {len(seen)}"), part.name, part.arguments_json, part.data
+                )
+            seen.add(part.id)
+        parts.append(part)
+    return reply if reply.parts == tuple(parts) else attrs.evolve(reply, parts=parts)
+
+
+def digest(content: str) -> str:
+    """Nine letters and digits, which is the only form of call id that Mistral takes."""
+    return hashlib.sha256(content.encode(errors="backslashreplace")).hexdigest()[:9]
