@@ -6,6 +6,8 @@ import httpx2
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.utils.constants import TransportProtocol
 
+from kedi_adapters.a2a.timestamps import drop_timestamps
+
 CONNECT_SECONDS = 30.0
 RESPONSE_BYTES = 32 * 1024 * 1024
 _BINDINGS: list[str] = [TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON]
@@ -18,7 +20,7 @@ def http_client(headers: Mapping[str, str]) -> httpx2.AsyncClient:
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),  # Silence is the deadline's to limit.
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
         follow_redirects=False,
-        event_hooks={"response": [_cap]},
+        event_hooks={"response": [_cap, drop_timestamps]},
     )
 
 

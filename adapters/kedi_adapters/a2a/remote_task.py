@@ -12,7 +12,7 @@ import httpx2
 from a2a import types
 from a2a.client import A2AClientError, Client
 from a2a.types import TaskState
-from a2a.utils.errors import TaskNotCancelableError
+from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 
 from kedi_adapters import retries
 
@@ -48,8 +48,8 @@ class RemoteTask:
                 async for event in stream:
                     self._hear(event)
                     if self.task.status.state in AT_REST:
-                        return
-            if not self.task.id:
+                        break
+            if not self.task.id and self.task.status.state not in AT_REST:
                 raise A2AClientError("it replied with neither a message nor a task")
         except A2AClientError as error:
             if not self.task.id:
@@ -59,7 +59,18 @@ class RemoteTask:
                 raise
         finally:
             self._named.set()
+        await self._fetch_unsent_answer()
         await self._poll_until(AT_REST)
+
+    async def _fetch_unsent_answer(self) -> None:
+        """Some agents, such as fasta2a's, store their answer and stream only that they are done."""
+        task = self.task
+        silent = task.id and not (task.artifacts or task.status.message.parts)
+        if silent and task.status.state == TaskState.TASK_STATE_COMPLETED:
+            with suppress(TaskNotFoundError):  # It keeps no tasks, so the stream was all there is.
+                await self._poll()
+            if not self.task.history:
+                self.task.history.extend(task.history)
 
     async def cancel(self) -> None:
         """Return only once the agent has said that the task is over, or if there is none."""
@@ -100,7 +111,8 @@ class RemoteTask:
             await anyio.sleep(seconds)
 
     def _replace(self, task: types.Task) -> None:
-        if self.task.status.state not in ENDED:  # A poll and a cancel may answer out of order.
+        # A poll and a cancel may answer out of order.
+        if self.task.status.state not in ENDED - {task.status.state}:
             self.task = task
 
     def _hear(self, event: types.StreamResponse) -> None:

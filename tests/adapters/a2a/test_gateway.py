@@ -1,10 +1,14 @@
 # ruff: noqa: F401
 """An agent behind a gateway that now and then answers in its place."""
 
+import json
+import re
+
 import pytest
 from starlette.responses import Response
 
 from kedi_actors import SubagentFailed
+from kedi_adapters.a2a.timestamps import without_timestamp
 from tests.adapters.test_retries import short_pauses
 from tests.model_server import Hold
 
@@ -52,3 +56,46 @@ async def test_a_message_is_sent_once_and_reported_if_it_may_have_arrived(
     with pytest.raises(SubagentFailed, match=str(status)) as failure:
         await scenario.run("reviewer")
     assert ("may still be running" in str(failure.value), len(agent.headers)) == (may_run, 2)
+
+
+async def test_timestamps_need_no_zone(scenario, agent):
+    stripped = []
+
+    async def gate(app, scope, receive, send):
+        async def without_zones(message):
+            body, count = re.subn(rb'(:\d\d\.\d+)Z"', rb'\1" ', message.get("body", b""))
+            stripped.append(count)
+            await send(message | {"body": body} if count else message)
+
+        await app(scope, receive, without_zones)
+
+    agent.gate = gate
+    scenario.profile("reviewer", "Fine.")
+    assert (await scenario.run("reviewer")).output == "Fine."
+    assert any(stripped)
+
+
+def test_a_timestamp_in_an_agents_data_is_kept():
+    data = {"status": {"timestamp": "2026-01-02T03:04:05"}}
+    task = {"artifacts": [{"parts": [{"data": data}]}]}
+    sent = json.dumps({"result": {"task": task | data}}).encode()
+    assert json.loads(without_timestamp(sent)) == {"result": {"task": task | {"status": {}}}}
+
+
+@pytest.mark.parametrize("streaming", [True])
+async def test_an_answer_that_the_stream_leaves_out_is_fetched(scenario, agent):
+    withheld = []
+
+    async def gate(app, scope, receive, send):
+        async def without_artifacts(message):
+            if b"artifactUpdate" in message.get("body", b""):
+                withheld.append(message)
+            else:
+                await send(message)
+
+        await app(scope, receive, without_artifacts)
+
+    agent.gate = gate
+    scenario.profile("reviewer", "Fine.")
+    assert (await scenario.run("reviewer")).output == "Fine."
+    assert withheld
