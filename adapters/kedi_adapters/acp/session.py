@@ -10,7 +10,8 @@ import trio
 from acp import AGENT_METHODS, PROTOCOL_VERSION, schema
 
 from kedi_actors.log import logger
-from kedi_adapters.acp.connection import ACPError, Connection, Listener, Refused
+from kedi_adapters.acp.connection import ACPError, Connection, Refused
+from kedi_adapters.acp.turn import Turn
 from kedi_adapters.briefing import Memory
 
 START_SECONDS = 60.0
@@ -46,7 +47,7 @@ class Session:
         problem = f"wasn't ready within {START_SECONDS:g} s. Check that these args start ACP."
         raise ACPError(self._connection.report(problem))
 
-    async def prompt(self, texts: Sequence[str], listener: Listener) -> None:
+    async def prompt(self, texts: Sequence[str], turn: Turn) -> None:
         # A block that starts with a slash would be run as one of the agent's commands.
         texts = [f"Task: {text}" if text.lstrip().startswith("/") else text for text in texts]
         request = schema.PromptRequest(
@@ -55,10 +56,13 @@ class Session:
         self._answered = trio.Event()
         try:
             response = await self._connection.request(
-                AGENT_METHODS["session_prompt"], request, schema.PromptResponse, listener
+                AGENT_METHODS["session_prompt"], request, schema.PromptResponse, turn
             )
         finally:
             self._answered.set()
+        if turn.denial:
+            problem = f"gave no answer after it was denied the call {turn.denial}"
+            raise ACPError(self._connection.report(problem))
         if response.stop_reason != "end_turn":
             problem = f"gave up on the prompt, with the stop reason {response.stop_reason!r}."
             raise ACPError(self._connection.report(problem))

@@ -6,10 +6,11 @@ from typing import Any
 import attrs
 from acp import schema
 
+from kedi_actors import text
 from kedi_actors.errors import KediError
 from kedi_actors.port import Port, ToolResult
 from kedi_adapters.acp.connection import DECLINED, ACPError
-from kedi_adapters.acp.permissions import allowed
+from kedi_adapters.acp.permissions import objection
 
 MESSAGE_CHARACTERS = 32 * 1024 * 1024
 _DESCRIPTION = {"name", "title", "kind", "raw_input", "locations", "content"}
@@ -24,6 +25,8 @@ class Turn:
     _sealed: str = ""
     _calls: dict[str, dict[str, Any]] = attrs.Factory(dict)
     """An update or a request for permission need only carry what has changed."""
+    denial: str = ""
+    """The last call that was denied and why, unless the agent has spoken since."""
 
     @property
     def answer(self) -> str:
@@ -53,10 +56,16 @@ class Turn:
         options = {option.kind: option.option_id for option in reversed(request.options)}
         call_id, call = request.tool_call.tool_call_id, self._describe(request.tool_call)
         try:
-            allow = "allow_once" in options and await allowed(self._port, call_id, call)
+            if "allow_once" in options:
+                reason = await objection(self._port, call_id, call)
+            else:
+                reason = "It offered no way to allow just this call."
         except KediError:  # The task is ending, and knows why.
             return DECLINED
-        if (choice := options.get("allow_once" if allow else "reject_once")) is None:
+        if reason is not None:
+            self._seal()  # What it has said so far can't take the denial into account.
+            self.denial = f"{text.json_line(call.get('title', call_id))}. {reason}"
+        if (choice := options.get("allow_once" if reason is None else "reject_once")) is None:
             return DECLINED
         outcome = schema.AllowedOutcome(outcome="selected", option_id=choice)
         return schema.RequestPermissionResponse(outcome=outcome)
@@ -66,6 +75,8 @@ class Turn:
             self._seal()
         self._message_id = message_id or self._message_id
         self._message.write(chunk)
+        if chunk.strip():
+            self.denial = ""
         if self._message.tell() > MESSAGE_CHARACTERS:
             raise ACPError(f"The agent's message is over {MESSAGE_CHARACTERS:,} characters.")
 

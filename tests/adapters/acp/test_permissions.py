@@ -1,8 +1,9 @@
 import json
 
+import pytest
 import trio
 
-from kedi_actors import AgentToolEvent, ApprovalDecision, observe_agent_events
+from kedi_actors import AgentToolEvent, ApprovalDecision, SubagentFailed, observe_agent_events
 from tests.conformance.fixtures import TASK
 from tests.model_server import Call
 
@@ -87,3 +88,19 @@ async def test_a_cancel_does_not_wait_for_a_handler_that_is_still_deciding(scena
         await deciding.wait()
         await job.cancel()
     assert job.status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("path", "last", "reason"),
+    [
+        ("a.py", " ", "Not today"),
+        ("a.py", Call("stop", reason="cancelled"), "Not today"),
+        ("../a.py", " ", "outside its cwd"),
+    ],
+)
+async def test_a_turn_that_ends_on_a_denial_reports_it(scenario, tmp_path, path, last, reason):
+    steps = ["Writing.", Call("use", kind="edit", path=path)], last
+    denial = ApprovalDecision.deny("Not today.")
+    scenario.profile("reviewer", *steps, cwd=tmp_path, approval=lambda request: denial)
+    with pytest.raises(SubagentFailed, match=f'denied the call "A call".*{reason}'):
+        await scenario.run("reviewer")
