@@ -28,6 +28,8 @@ class Adapter(abc.ABC):
     """Whether the runtime must run a local model, such as `offline`, in this adapter's place."""
     takes_model = True
     """False if its agent has its own: a profile can't name one, and a default is ignored."""
+    has_shell = False
+    """Whether its agent can run commands here, and so is told where a skill's scripts are."""
 
     def __init__(self, model: object = None) -> None:
         self.model = model

@@ -61,10 +61,12 @@ class Casting:
             backend = backend.carrying(stand_in) if hasattr(backend, "carrying") else stand_in
         own = [HostTool(fn) for fn in profile.tools]
         tools: list[Tool] = [*own]
+        instructions = profile.instructions
         if profile.skills:
             from kedi_actors.tools.skills.shelf import Shelf  # Loads PyYAML.
 
-            shelf = Shelf(profile.skills)
+            shelf = Shelf(profile.skills, has_shell=backend.has_shell)
+            instructions = shelf.added_to(instructions)
             tools += [HostTool(shelf.list_skills), HostTool(shelf.read_skill)]
         sources: list[ToolSource] = []
         if children and profile.workflow == "dynamic":
@@ -83,7 +85,7 @@ class Casting:
             Setup(
                 profile=profile.name,
                 model=model,
-                instructions=profile.instructions,
+                instructions=instructions,
                 settings=profile.settings,
                 bodies={tool.spec.name: tool.body for tool in own},
                 private_paths=_state_files(self.commons.state_path),

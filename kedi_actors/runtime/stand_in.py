@@ -15,7 +15,7 @@ class StandIn:
     state_format = driver.STATE_FORMAT
     dump_state = staticmethod(driver.dump_state)
     load_state = staticmethod(driver.load_state)
-    needs_stand_in = False
+    needs_stand_in = has_shell = False
     takes_model = True
 
     def __init__(self, name: str, capabilities: Capabilities, model: object) -> None:

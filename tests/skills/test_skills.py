@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kedi_actors import ApprovalDecision, CapabilityError, Profile, ProfileError
-from kedi_actors.testing import call
+from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 from kedi_actors.tools.skills import shelf
 from tests.api.profiles import adapter_without, agent, delegate, scripted, team
 
@@ -72,12 +72,10 @@ async def test_there_is_no_way_out_of_a_skill(skills, tmp_path):
     write(skills / "loose.txt", "hunter2")
     (skills / "pdf/link").symlink_to(secret)
     (skills / "pdf/door").symlink_to(secret.parent)
-    (skills / "linked").symlink_to(secret.parent)
     paths = ["../loose.txt", "../../private/SKILL.md", str(secret), "link", "door/SKILL.md", "\0"]
-    names = ["linked", "../private", str(secret.parent), "."]
+    names = ["../private", str(secret.parent), "."]
     results = await play([skills], *map(read, paths), *(read(name=name) for name in names))
     assert all(result.is_error and "hunter2" not in result.text for result in results)
-    assert "leads out of its folder" in (await listed(skills))["linked"]["unreadable"]
 
 
 async def test_what_is_not_a_small_text_file_is_refused_at_once(skills):
@@ -142,3 +140,54 @@ async def test_a_folder_that_has_gone_is_reported_without_its_path(skills):
     await runtime.run("a", "Go.")
     [result] = profile.model.requests[1].results
     assert "folder of skills can't be read" in result.text and str(skills) not in result.text
+
+
+async def instructions(folders):
+    profile = Profile("a", instructions="Be brief.", model=ScriptedModel("Done."), skills=folders)
+    await scripted(profile).run("a", "Go.")
+    return profile.model.requests[0].instructions
+
+
+async def test_names_and_descriptions_follow_the_instructions(skills):
+    own, _, how, listing = (await instructions([skills])).splitlines()
+    assert own == "Be brief." and "read_skill" in how
+    assert json.loads(listing) == {"name": "pdf", "description": "Fill in forms."}
+
+
+async def test_many_skills_do_not_crowd_out_the_task(skills):
+    for n in range(40):
+        write(skills / f"s{n}/SKILL.md", f"---\ndescription: {'x' * 1000}\n---")
+    shown = await instructions([skills])
+    assert len(shown) < 33 * 1024 and shown.endswith("…and 9 more.")
+    assert len(await listed(skills)) == 41
+
+
+async def test_a_folder_with_no_skill_is_reported_and_adds_nothing(tmp_path, caplog):
+    write(tmp_path / "group/pdf/SKILL.md")
+    assert await instructions([tmp_path]) == "Be brief."
+    assert f"{str(tmp_path)!r} in skills holds no skill" in caplog.text
+
+
+async def test_a_skill_that_is_a_link_is_read_where_it_really_is(skills, tmp_path):
+    write(tmp_path / "shared/tidy-2/SKILL.md")
+    write(tmp_path / "shared/private.txt", "hunter2")
+    (skills / "tidy").symlink_to("../shared/tidy-2")
+    main, beside = await play([skills], read(name="tidy"), read("../private.txt", "tidy"))
+    assert main.text == SKILL and "leads out" in beside.text
+    assert shelf.Shelf([skills], has_shell=True).paths == (skills, tmp_path / "shared/tidy-2")
+
+
+@pytest.mark.parametrize("path", ["FORMS.md", "References/Forms.MD", "reference/form.md"])
+async def test_a_wrong_file_name_gets_the_nearest_one(skills, path):
+    write(skills / "pdf/references/forms.md")
+    [result] = await play([skills], read(path))
+    assert "Did you mean 'references/forms.md'?" in result.text
+
+
+@pytest.mark.parametrize("has_shell", [True, False])
+async def test_only_a_child_with_a_shell_is_told_where_the_scripts_are(skills, has_shell):
+    write(skills / "pdf/scripts/fill.py")
+    adapter = ScriptedAdapter()
+    adapter.has_shell = has_shell
+    [result] = await play([skills], read(), adapter=adapter)
+    assert (str(skills / "pdf") in result.text) == has_shell

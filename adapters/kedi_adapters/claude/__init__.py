@@ -13,6 +13,7 @@ class ClaudeAdapter(Adapter):
     """Runs the SDK's own copy of Claude Code, with its shell and file tools under the ceiling."""
 
     name = extra = "claude"
+    has_shell = True
 
     def identify(self, model: object) -> ModelName | None:
         name = super().identify(model)

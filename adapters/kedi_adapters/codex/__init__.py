@@ -18,6 +18,7 @@ class CodexAdapter(Adapter):
     """
 
     name = extra = "codex"
+    has_shell = True
 
     def identify(self, model: object) -> ModelName | None:
         name = super().identify(model)

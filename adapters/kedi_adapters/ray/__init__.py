@@ -61,7 +61,7 @@ class RayAdapter(Adapter):
         self._inner, self._options = inner, actor_options
         self.name = f"ray:{inner.name}"
         self.capabilities, self.needs_stand_in = inner.capabilities, inner.needs_stand_in
-        self.takes_model = inner.takes_model
+        self.takes_model, self.has_shell = inner.takes_model, inner.has_shell
 
     def carrying(self, stand_in: Any) -> "RayAdapter":
         """What runs a local model in the inner adapter's place runs in the worker too."""
