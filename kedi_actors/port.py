@@ -23,6 +23,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
 
+from kedi_actors.text import json_line
+
 T = TypeVar("T")
 
 Serve: TypeAlias = Callable[[Callable[[T], None]], Awaitable[None]]
@@ -106,6 +108,11 @@ class ToolResult:
     is_error: bool = False
 
 
+def edit_notice(arguments: Mapping[str, Any]) -> str:
+    """The line that tells a model what was run in place of the call that it wrote."""
+    return f"An approval changed this call. It ran with these arguments: {json_line(arguments)}"
+
+
 @attrs.frozen
 class Input:
     """Text for the model, to be sent as one user message."""
@@ -160,7 +167,7 @@ class Port(Protocol):
         """Wait for a request slot and charge one request. Call it before every try."""
 
     async def call_tools(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
-        """Run calls side by side. Cancelling this wait doesn't stop them or lose a result."""
+        """Run calls, given in order. Cancelling this wait doesn't stop them or lose a result."""
 
     async def results_of(self, call_ids: Sequence[str]) -> list[ToolResult]:
         """Look up calls of an earlier attempt: the real result, or why there is none."""

@@ -17,6 +17,7 @@ from kedi_actors.actors.port import AttemptPort
 from kedi_actors.bridge.host import current_host
 from kedi_actors.bridge.ledger import Ledger, Work, current_ledger
 from kedi_actors.errors import SubagentFailed, describe
+from kedi_actors.loop.order import CallOrder
 from kedi_actors.policy.graph import suggest
 from kedi_actors.port import CallerCancelled, ToolCall
 
@@ -69,6 +70,7 @@ class Attempt:
         self.inbox = Inbox(task.mailbox)
         self.port = AttemptPort(self)
         self.ledger = Ledger(task.run_id, self.check_joined)
+        self.order = CallOrder()
         self.calls: dict[Call, None] = {}
         """Tool calls that aren't known to have a result."""
         self.children: dict[Task, None] = {}
@@ -185,6 +187,7 @@ class Attempt:
                 call.crash(error)
         if call.result:
             self.report(call)
+        call.place.leave()
         batch.call_ended()
         work.end()
 

@@ -14,7 +14,8 @@ import trio
 from kedi_actors import text
 from kedi_actors.errors import ScopeClosed, describe
 from kedi_actors.log import logger
-from kedi_actors.port import Entry, RunInfo, ToolCall, ToolResult
+from kedi_actors.loop.order import Place
+from kedi_actors.port import Entry, RunInfo, ToolCall, ToolResult, edit_notice
 from kedi_actors.redaction import redact
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ ERROR_BYTES = 8 * 1024
 class Call:
     attempt: "Attempt"
     request: ToolCall
+    place: Place
     scope: trio.CancelScope | None = None
     """Its own, if it may have to be cancelled ahead of its attempt."""
     started: bool = False
@@ -36,6 +38,8 @@ class Call:
     waiting_on: str = "tool"
     approved: dict[str, Any] | None = None
     """For a call that the backend runs itself, the arguments that it may use."""
+    edited: dict[str, Any] | None = None
+    """The arguments as the model may see them, if an approval has changed them."""
 
     def info(self) -> RunInfo:
         attempt = self.attempt
@@ -57,14 +61,18 @@ class Call:
         if not self.attempt.fence.cause:
             self.fail(f"{self.request.name} failed: {redact(describe(error))}")
         elif self.started and not isinstance(error, ScopeClosed):
-            self.fail(f"{self.outcome().text} It raised {redact(describe(error))}")
+            self.fail(f"{self._unfinished().text} It raised {redact(describe(error))}")
         else:
             return
         logger.warning("In %s, %s raised:", self.attempt.task, self.request.name, exc_info=error)
 
     def outcome(self) -> ToolResult:
-        if self.result:
-            return self.result
+        result = self.result or self._unfinished()
+        if self.edited is None or not self.started:
+            return result
+        return attrs.evolve(result, text=f"{edit_notice(self.edited)}\n{result.text}")
+
+    def _unfinished(self) -> ToolResult:
         cause = self.attempt.fence.cause
         if not self.started:
             return _never_started(self.request.id, cause)
@@ -80,7 +88,7 @@ class Journal:
     _calls: dict[str, Call] = attrs.Factory(dict)
 
     def open(self, attempt: "Attempt", request: ToolCall) -> Call:
-        call = self._calls[request.id] = Call(attempt, request)
+        call = self._calls[request.id] = Call(attempt, request, attempt.order.join())
         return call
 
     def result_of(self, call_id: str) -> ToolResult:

@@ -79,13 +79,22 @@ class _Denied(Exception):
 
 
 async def approved(call: Call, review: Review) -> dict[str, Any] | None:
-    """The arguments that every policy accepts. On None, `call` has been failed with the reason."""
+    """The arguments that every policy accepts, once it's the call's turn to run.
+
+    On None, `call` has been failed with the reason.
+    """
     try:
-        return (await _settle(call, review, await review(call.request.arguments))).arguments
+        proposal = await _settle(call, review, await review(call.request.arguments))
     except BadArguments as error:
         call.fail(str(error))
     except _Denied as denial:
         call.fail(f"{call.request.name} was denied: {denial}")
+    else:
+        call.place.settle(alone=proposal.risk != "read_only")
+        call.waiting_on = "turn of"
+        await call.place.wait()
+        call.waiting_on = "tool"
+        return proposal.arguments
     return None
 
 
@@ -96,6 +105,8 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
     draft = _Draft(proposal.arguments if proposal.written is None else proposal.written, proposal)
     while not (objection := ceiling.objection(draft.proposal.risk)):
         if not pending:
+            if edits:  # Without the defaults, which may be objects that the model never sees.
+                call.edited = {k: v for k, v in draft.shown().items() if k in draft.written}
             return draft.proposal
         profile, handler = pending.pop(0)
         answer = await _answer(call, profile, handler, review, draft)

@@ -22,6 +22,7 @@ class Builtin:
     _fn: Callable[..., Awaitable[object]]
 
     async def run(self, call: Call) -> None:
+        call.place.leave()
         try:
             arguments = self._signature.parse(call.request.arguments)
             call.begin()

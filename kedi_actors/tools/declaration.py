@@ -24,6 +24,7 @@ Classifier: TypeAlias = Callable[[dict[str, Any]], Risk]
 class Declaration:
     risk: Risk | Classifier = "mutating"
     library: Library | None = None
+    parallel: bool = False
 
 
 class Declared(Generic[P, R]):
@@ -66,22 +67,30 @@ def is_async_tool(fn: Callable[..., Any]) -> bool:
 
 
 @overload
-def tool(fn: F, *, risk: Risk | Classifier = ..., library: Library | None = ...) -> F: ...
+def tool(
+    fn: F, *, risk: Risk | Classifier = ..., library: Library | None = ..., parallel: bool = ...
+) -> F: ...
 @overload
 def tool(
-    fn: None = None, *, risk: Risk | Classifier = ..., library: Library | None = ...
+    fn: None = None,
+    *,
+    risk: Risk | Classifier = ...,
+    library: Library | None = ...,
+    parallel: bool = ...,
 ) -> Callable[[F], F]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
     *,
     risk: Risk | Classifier = "mutating",
     library: Library | None = None,
+    parallel: bool = False,
 ) -> Any:
     """Declare a host tool. The model sees its name, docstring and parameters.
 
     `risk` is what approval policies go by. As a function, it gets a dict of the call's arguments.
     An `async def` runs on the application's async library unless `library` names the other one,
-    and a plain `def` runs in a thread.
+    and a plain `def` runs in a thread. A call that isn't `read_only` runs alone, in the order that
+    the model wrote, unless `parallel` says that it's safe beside other calls.
     """
     if not callable(risk) and risk not in RISKS:
         raise ProfileError(f"risk must be one of {RISKS} or a function, not {risk!r}.")
@@ -89,13 +98,15 @@ def tool(
         raise ProfileError("A risk function must not wait. Define it with `def`, not `async def`.")
     if library not in (None, "trio", "asyncio"):
         raise ProfileError(f'library must be "trio" or "asyncio", not {library!r}.')
+    if not isinstance(parallel, bool):
+        raise ProfileError(f"parallel must be True or False, not {parallel!r}.")
     if fn is None:
-        return functools.partial(tool, risk=risk, library=library)
+        return functools.partial(tool, risk=risk, library=library, parallel=parallel)
     if not callable(fn):
         raise ProfileError(f"tool() takes a function, not {fn!r}. Write @tool(risk=...) above one.")
     if library and not is_async_tool(fn):
         raise ProfileError(f"{fn!r} runs in a thread, so it takes no library. Make it `async def`.")
-    return Declared(fn, Declaration(risk, library))
+    return Declared(fn, Declaration(risk, library, parallel))
 
 
 def current_run() -> RunInfo:

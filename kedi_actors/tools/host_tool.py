@@ -23,7 +23,7 @@ class HostTool:
         if not callable(fn):
             raise ProfileError(f"tools must hold functions, not {fn!r}. Pass the function itself.")
         declared = declaration_of(fn)
-        self._risk = declared.risk
+        self._risk, self._parallel = declared.risk, declared.parallel
         named = next((layer for layer in layers(fn) if hasattr(layer, "__name__")), layers(fn)[-1])
         name = getattr(named, "__name__", type(named).__name__)
         if not NAME.fullmatch(name):
@@ -44,11 +44,16 @@ class HostTool:
         self.spec = ToolSpec(name, description, self._signature.schema, self._risk == "read_only")
 
     async def run(self, call: Call) -> None:
+        task = call.attempt.task
+        own = self.spec.name in task.role.setup.bodies
+        if not own:  # The tools that read skills are the runtime's, and take no turn.
+            call.place.leave()
+        elif self._parallel or self.spec.read_only:  # No approval can change that.
+            call.place.settle(alone=False)
         arguments = await approved(call, self._review)
         if arguments is None:
             return
-        task = call.attempt.task
-        if task.worker and self.spec.name in task.role.setup.bodies:
+        if task.worker and own:
             await task.worker.run_tool(self.spec.name, call, arguments)
         else:
             await self.body(call, arguments)

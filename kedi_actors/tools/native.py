@@ -21,6 +21,7 @@ async def gate(risk: Risk, call: Call) -> None:
         except Mismatch as error:
             raise BadArguments(f"Invalid arguments for {call.request.name}: {error}") from None
 
+    call.place.leave()  # The backend orders its own tools.
     if (arguments := await approved(call, review)) is not None:
         call.begin()
         call.approved = arguments

@@ -105,7 +105,8 @@ async def test_a_native_call_is_approved_edited_and_journalled():
         assert (await job.wait()).usage.tool_calls == 3
 
     edited, _, denial, finished, cut_off = seen
-    assert (edited, finished.text) == ({"command": "ls -l"}, "total 0")
+    assert edited == {"command": "ls -l"}
+    assert finished.text.endswith('It ran with these arguments: {"command": "ls -l"}\ntotal 0')
     assert "was denied" in denial.text and "effects unknown" in cut_off.text
 
 

@@ -79,7 +79,7 @@ async def test_a_parents_edit_is_classified_again_and_checked_by_the_child():
 async def test_a_childs_edit_goes_back_to_the_ancestors():
     log = []
     tree = Tree(recording(log, "top"), leaf=lambda request: edit({"path": "b.txt", "times": "2"}))
-    assert await tree.run() == "Written."
+    assert (await tree.run()).endswith("}\nWritten.")
     assert [path for _, path, _ in log] == ["notes.txt", "b.txt"]
     assert tree.written == [("b.txt", 2)]
 
@@ -248,7 +248,11 @@ async def test_an_edit_keeps_a_masked_value_or_replaces_it(change, got):
     def handler(request):
         return edit(request.arguments | change)
 
-    assert await result_of(log_in, handler, user="root", keys={"main": "abc"}) == got
+    result = await result_of(log_in, handler, user="root", keys={"main": "abc"})
+    notice, returned = result.splitlines()
+    assert returned == got
+    assert "abc" not in notice
+    assert "xyz" not in notice
 
 
 async def test_an_edit_counts_even_if_python_finds_it_equal_and_spares_a_default_object():
@@ -260,7 +264,7 @@ async def test_an_edit_counts_even_if_python_finds_it_equal_and_spares_a_default
     def handler(request):
         return edit(request.arguments | {"value": True})
 
-    assert await result_of(show, handler, value=1) == "True True"
+    assert (await result_of(show, handler, value=1)).endswith('{"value": true}\nTrue True')
 
 
 async def test_showing_an_iterable_to_a_handler_does_not_use_it_up():

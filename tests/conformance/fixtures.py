@@ -20,6 +20,7 @@ class Scenario:
     adapter: object
     bridge: str = "auto"
     events: Recorder = attrs.Factory(Recorder)
+    approval: object = None
     _profiles: dict = attrs.Factory(dict)
 
     def profile(self, name, *steps, **options):
@@ -32,7 +33,9 @@ class Scenario:
     async def scope(self, fail_closed=True, **options):
         """An owner that may start any of the profiles as its child."""
         # The owner is never run, and not every adapter could have subagents.
-        owner = Profile("owner", adapter="direct", subagents=list(self._profiles))
+        owner = Profile(
+            "owner", adapter="direct", subagents=list(self._profiles), approval=self.approval
+        )
         profiles = [owner, *self._profiles.values()]
         runtime = KediRuntime(profiles, adapter=self.adapter, bridge=self.bridge, **options)
         with self.events.listening():

@@ -1,6 +1,9 @@
-import pytest
+import re
 
-from kedi_actors import tool
+import pytest
+import trio
+
+from kedi_actors import ApprovalDecision, tool
 from tests.conformance.fixtures import Tools, meeting
 
 pytestmark = pytest.mark.needs("tools")
@@ -65,3 +68,36 @@ async def test_a_tool_that_is_not_allowed_does_not_run(scenario, backend):
     await scenario.run("reviewer")
     assert not deleted
     assert "approval" in script.requests[1].items[-1].text
+
+
+async def test_calls_that_change_things_run_alone_in_the_order_written(scenario, backend):
+    log = []
+
+    @tool
+    async def append(number: int) -> None:
+        log.append(number)
+        await trio.sleep(0.005)
+        log.append(number)
+
+    @tool(risk="read_only")
+    async def count() -> str:
+        return f"{len(log) // 2} are written"
+
+    calls = [backend.call("append", number=number) for number in range(12)]
+    calls.insert(5, backend.call("count"))
+    script = scenario.profile("writer", calls, "Fine.", tools=[append, count])
+    scenario.approval = "allow"
+    await scenario.run("writer")
+    assert log == sorted([*range(12)] * 2)
+    assert "5 are written" in script.requests[1].text
+
+
+async def test_the_model_is_told_what_an_edited_call_ran_with(scenario, backend):
+    @tool
+    def refund(euros: int) -> str:
+        return "refunded"
+
+    script = scenario.profile("clerk", backend.call("refund", euros=900), "Fine.", tools=[refund])
+    scenario.approval = lambda request: ApprovalDecision.edit({"euros": 50})
+    await scenario.run("clerk")
+    assert re.search(r"It ran with these arguments: \W+euros\W+50", script.requests[1].text)

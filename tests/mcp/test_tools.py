@@ -38,7 +38,7 @@ async def test_arguments_and_edits_are_checked_against_the_schema(web):
     steps = [call("echo", text=7), call("echo", text="hi"), call("echo", text="")]
     wrong, edited, spoiled = await play(web.server, steps, approval=shout)
     assert wrong.text == "Invalid arguments for echo: arguments.text: 7 is not of type 'string'"
-    assert edited.text == "HI"
+    assert edited.text.endswith('It ran with these arguments: {"text": "HI"}\nHI')
     assert "made an invalid edit" in spoiled.text
 
 

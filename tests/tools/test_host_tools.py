@@ -68,6 +68,7 @@ async def test_current_run_tells_calls_and_revisions_apart():
 
 
 async def test_a_batch_runs_side_by_side_and_answers_in_the_order_asked(autojump_clock):
+    @tool(parallel=True)
     async def nap(seconds: int):
         await trio.sleep(seconds)
         return seconds

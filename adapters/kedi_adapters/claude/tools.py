@@ -14,10 +14,12 @@ from kedi_actors.port import (
     ToolCall,
     ToolResult,
     ToolSpec,
+    edit_notice,
 )
 from kedi_adapters.claude.confinement import WRITERS, Confinement
 from kedi_adapters.claude.launch import SERVER, Settings
 from kedi_adapters.claude.session import Block
+from kedi_adapters.written_order import WrittenOrder
 
 _LONGEST_RESULT = 500_000  # The most characters that Claude Code lets a tool ask for.
 
@@ -25,6 +27,7 @@ _LONGEST_RESULT = 500_000  # The most characters that Claude Code lets a tool as
 class Tools:
     def __init__(self, port: Port, settings: Settings, confinement: Confinement) -> None:
         self._port, self._confinement = port, confinement
+        self._order = WrittenOrder(port)
         self._specs = {spec.name: spec for spec in port.tools}
         if schema := port.output_schema:
             self._specs[RESULT_TOOL] = ToolSpec(RESULT_TOOL, RESULT_TOOL_DESCRIPTION, schema)
@@ -41,6 +44,7 @@ class Tools:
     async def begin(self, calls: list[Block]) -> None:
         """Claude Code never asks about a tool that doesn't exist, but the call still counts."""
         self.shown.clear()
+        self._order.expect([ToolCall(c["id"], c["name"], c["input"]) for c in calls])
         known = {*self._specs, *self.builtins}
         if unknown := [call for call in calls if call["name"] not in known]:
             await self._port.call_tools([ToolCall(c["id"], c["name"], c["input"]) for c in unknown])
@@ -66,6 +70,8 @@ class Tools:
             finally:
                 self.waited_for -= 1
             if not isinstance(verdict, ToolResult):
+                if verdict != asked["tool_input"]:
+                    decision["additionalContext"] = edit_notice(verdict)
                 return _decided(**decision, updatedInput=verdict)
             decision = {"permissionDecision": "deny", "permissionDecisionReason": verdict.text}
         return _decided(**decision)
@@ -101,7 +107,7 @@ class Tools:
         if call.name != RESULT_TOOL:
             self.waited_for += 1
             try:
-                [result] = await self._port.call_tools([call])
+                result = await self._order.run(call)
             except KediError as error:  # The attempt is over. The server would log a traceback.
                 result = ToolResult(call.id, str(error), True)
             finally:

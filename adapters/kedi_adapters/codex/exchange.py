@@ -2,17 +2,20 @@
 
 import itertools
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 
 import attrs
 import httpx2
 
-from kedi_actors.port import Input, Port
+from kedi_actors.port import Input, Port, ToolCall
 from kedi_adapters import retries
 from kedi_adapters.codex.response import Response
 from kedi_adapters.codex.rpc import Json
 from kedi_adapters.codex.session import Session
 from kedi_adapters.provider import Provider, ProviderError
 from kedi_adapters.relay import Request
+from kedi_adapters.written_order import WrittenOrder
 
 _PASSED_ON = ("content-type", "openai-", "x-")
 _EMPTY_RESPONSE = b'data: {"type": "response.completed", "response": {"id": "resp_empty"}}\n\n'
@@ -23,6 +26,7 @@ class Exchange:
     _port: Port
     _session: Session
     _provider: Provider
+    order: WrittenOrder
     undelivered: list[Input] = attrs.Factory(list)
     answer: str | None = None
     """Set while the last response is one that calls no tool."""
@@ -74,6 +78,7 @@ class Exchange:
 
     def _follow(self, history: list[Json], items: list[Json]) -> None:
         self._session.transcript.responded(items)
+        self.order.expect(list(_calls(items)))
         if self.answer:  # Codex went on after it.
             self._port.say(self.answer)
         messages = [item for item in items if item["type"] == "message"]
@@ -86,6 +91,16 @@ class Exchange:
         for message in messages:
             if message is not final:
                 self._port.say("".join(_texts(message)))
+
+
+def _calls(items: list[Json]) -> Iterator[ToolCall]:
+    for item in items:
+        if item["type"] == "custom_tool_call":
+            yield ToolCall(item["call_id"], "", {})
+        elif item["type"] == "function_call":
+            with suppress(ValueError):  # Codex itself refuses arguments that aren't JSON.
+                json.loads(item["arguments"])
+                yield ToolCall(item["call_id"], item["name"], item["arguments"])
 
 
 def _texts(message: Json) -> list[str]:

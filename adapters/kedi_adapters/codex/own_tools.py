@@ -3,7 +3,7 @@
 import attrs
 
 from kedi_actors import text
-from kedi_actors.port import Port, ToolCall, ToolResult
+from kedi_actors.port import Port, ToolCall, ToolResult, edit_notice
 from kedi_adapters.codex.leftovers import Leftovers
 from kedi_adapters.codex.rpc import CodexError, Json
 from kedi_adapters.codex.transcript import Transcript
@@ -50,6 +50,8 @@ class OwnTools:
         self._approved.add(call_id)
         self._leftovers.commands.add(call_id)
         self._waiting.add(call_id)
+        if edited != written:
+            self._transcript.notices[call_id] = edit_notice({field: edited})
         return _decision(permissionDecision="allow", updatedInput={"command": edited})
 
     def observe(self, method: str, item: Json) -> None:

@@ -33,8 +33,10 @@ class Transcript:
     _ended: set[str] = attrs.Factory(set)
     _due: dict[str, str | None] = attrs.Factory(dict)
     """Outputs to replace. None where Codex's own holds, unless it says that it aborted."""
-    _corrected: dict[tuple[str, str | None], str] = attrs.Factory(dict)
+    _corrected: dict[tuple[str, str | None], object] = attrs.Factory(dict)
     """By the ids of the call and of its output, since some models use a call id again."""
+    notices: dict[str, str] = attrs.Factory(dict)
+    """Lines that must lead the outputs of Codex's own calls, or of the script that made them."""
 
     def responded(self, items: list[Json]) -> None:
         self._asked = {item["call_id"]: item.get("name", "") for item in items if "call_id" in item}
@@ -60,6 +62,7 @@ class Transcript:
     async def close_calls(self, port: Port) -> list[Json]:
         """Settle what an earlier turn left open. Returns items for the calls that Codex lacks."""
         items: list[Json] = []
+        self.notices.clear()  # The journal's results have them.
         for result in await port.results_of(list(self._asked | self._unseen)):
             call_id = result.call_id
             name, call = self._asked.pop(call_id, None), self._unseen.pop(call_id, None)
@@ -84,5 +87,16 @@ class Transcript:
                         self._corrected[key] = truth
                     elif _ABORTED.fullmatch(str(output)):
                         self._corrected[key] = _CUT_OFF
+                elif lines := self._notices_for(call_id):
+                    self._corrected[key] = (
+                        lines + output
+                        if isinstance(output, str)
+                        else [{"type": "input_text", "text": lines}, *output]
+                    )
                 item["output"] = self._corrected.get(key, output)
         self._due.clear()
+
+    def _notices_for(self, call_id: str) -> str:
+        is_script = self._asked.get(call_id) in ("exec", "wait")
+        ids = [i for i in self.notices if i == call_id or (is_script and i not in self._asked)]
+        return "".join(f"{self.notices.pop(each)}\n" for each in ids)

@@ -1,5 +1,6 @@
 """One adapter call: a Codex turn, and the serving of all that Codex asks for during it."""
 
+import collections
 import contextvars
 import json
 from collections.abc import Awaitable, Callable
@@ -14,6 +15,7 @@ from kedi_adapters.codex.rpc import CodexError, Json
 from kedi_adapters.codex.session import Session
 from kedi_adapters.provider import Provider
 from kedi_adapters.relay import Request
+from kedi_adapters.written_order import WrittenOrder
 
 PING_SECONDS = 10.0
 
@@ -23,12 +25,13 @@ class Turn:
 
     def __init__(self, port: Port, session: Session, provider: Provider) -> None:
         self._port, self._session = port, session
-        self._exchange = Exchange(port, session, provider)
+        self._exchange = Exchange(port, session, provider, WrittenOrder(port))
         self._own_tools = OwnTools(port, session.transcript, session.leftovers)
         # The session calls in from outside the attempt, and tools must run inside it.
         self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
         self._error: Exception | None = None
+        self._arrived: collections.deque[tuple[object, ToolCall]] = collections.deque()
 
     async def answer(self) -> str:
         session, exchange = self._session, self._exchange
@@ -69,7 +72,8 @@ class Turn:
         match message["method"], message.get("params", {}):
             case "item/tool/call", call:
                 request = ToolCall(call["callId"], call["tool"], call["arguments"])
-                self._spawn(self._call_tool, message["id"], request)
+                self._arrived.append((message["id"], request))
+                self._spawn(self._call_tool)
             case (
                 "item/started" | "item/completed",
                 {"item": {"type": "commandExecution" | "fileChange"} as item},
@@ -88,9 +92,10 @@ class Turn:
     async def _approve(self, request: Request) -> None:
         request.answer(json.dumps(await self._own_tools.decide(request.body)).encode())
 
-    async def _call_tool(self, number: object, call: ToolCall) -> None:
+    async def _call_tool(self) -> None:
+        number, call = self._arrived.popleft()  # Trio starts tasks in any order.
         self._session.transcript.began(call)
-        [result] = await self._port.call_tools([call])
+        result = await self._exchange.order.run(call)
         self._session.transcript.ended(call.id)
         content = [{"type": "inputText", "text": result.text}]
         reply = {"success": not result.is_error, "contentItems": content}

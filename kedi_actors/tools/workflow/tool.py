@@ -41,6 +41,7 @@ class WorkflowTool:
 
     async def run(self, call: Call) -> None:
         """One at a time for each task, in the order that its model wrote them."""
+        call.place.leave()
         task = call.attempt.task
         queue = task.scratch.setdefault(WorkflowTool, trio.lowlevel.ParkingLot())
         try:

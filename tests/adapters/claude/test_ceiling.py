@@ -128,6 +128,7 @@ async def test_an_edit_is_used_but_cannot_lead_outside(scenario, project):
     calls = [write("a.txt"), write("b.txt")]
     _, refused = await results(scenario, calls, cwd=project, approval=handler)
     assert "Write was denied" in refused.text
+    assert "It ran with these arguments" in scenario.server.requests[-1].text
     assert names(project) == ["app.py", "moved.txt"]
     assert names(project.parent) == ["project"]
 

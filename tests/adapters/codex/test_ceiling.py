@@ -1,5 +1,6 @@
 """The ceiling binds Codex's own shell and patch tools."""
 
+import re
 import shlex
 import shutil
 import tempfile
@@ -84,6 +85,8 @@ async def test_an_edit_changes_the_call_and_never_the_sandbox(scenario, cwd, tmp
     requests = scenario.profile("coder", *steps, cwd=cwd, approval=edit).requests
     await scenario.run("coder")
     assert (names(cwd), names(tmp_path)) == (["edited", "patched"], ["project"])
+    assert re.match("An approval changed this call.*touch edited", requests[1].results[0].text)
+    assert requests[2].results[1].text.startswith("An approval changed this call")
     assert "may edit only its cmd" in requests[-1].results[-1].text
 
 
