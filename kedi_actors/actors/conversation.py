@@ -41,7 +41,7 @@ class Conversation:
                 problem = text.shorten(describe(error), 200)
                 logger.warning("%s goes on from a recap. Its state gave %s", self.id, problem)
 
-    def check_continuable(self, run_id: str) -> None:
+    def check_continuable(self, run_id: str, is_child: bool) -> None:
         problem = None
         if self.live_run_id:
             problem = f"{self.live_run_id} is still running. Send it input, or wait for it"
@@ -51,7 +51,7 @@ class Conversation:
             problem = f"only the latest completed run can be. Continue {latest}"
         if problem:
             raise SubagentError(f"{run_id} can't be continued: {problem}.", run_id)
-        if len(self.turns) >= MAX_TURNS:
+        if is_child and len(self.turns) >= MAX_TURNS:
             raise BudgetExceeded(
                 f"{run_id} can't be continued: its conversation has all {MAX_TURNS} turns. "
                 "Start a new task.",

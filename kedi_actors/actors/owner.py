@@ -139,7 +139,7 @@ class Owner:
     def _launch(self, task: Task, driver: Driver, prompt: str, after: Task | None) -> None:
         self._check_may_start()
         if after:
-            after.conversation.check_continuable(after.run_id)
+            after.conversation.check_continuable(after.run_id, is_child=self.profile is not None)
         if self.account:
             self.account.reserve_start(task.role.profile.name)
         self.tasks[task.run_id] = task

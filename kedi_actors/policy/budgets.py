@@ -15,6 +15,7 @@ from kedi_actors.policy.limits import (
     HARD_CAPS,
     MAX_STARTS,
     Implied,
+    RootLimits,
     RunBudget,
     SubagentUsageLimits,
     caps_tokens,
@@ -141,8 +142,11 @@ class Account:
         limit = getattr(limits, name)
         if limit is None or wanted <= limit:
             return
-        if isinstance(limits, RunBudget):
+        kind = RunBudget if isinstance(limits, RunBudget) else SubagentUsageLimits
+        if kind is RunBudget:
             remedy = "The whole invocation shares that. Raise the runtime's run_budget"
+        elif isinstance(limits, RootLimits) and ("tokens" not in name or limit < HARD_CAPS[name]):
+            remedy = "Raise it in the profile's limits"
         elif limit < HARD_CAPS[name]:
             remedy = "Raise it in the profile's limits or the runtime's subagent_usage_limits"
             if isinstance(limit, Implied):  # Some adapters take no number.
@@ -151,7 +155,7 @@ class Account:
             remedy = "That is the hard cap. Split the work among subagents"
         raise BudgetExceeded(
             f"{self.profile!r} ({self.run_id}) needs more than "
-            f"{type(limits).__name__}({name}={limit}) allows. {remedy}, or give it less to do.",
+            f"{kind.__name__}({name}={limit}) allows. {remedy}, or give it less to do.",
             self.run_id,
         )
 

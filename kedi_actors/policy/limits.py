@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
@@ -54,23 +55,72 @@ def seconds(name: str, value: float | None) -> float | None:
     return value
 
 
+_UNSET: Any = object()
+_DEFAULTS = {"request_limit": Implied(8), "tool_calls_limit": Implied(16)}
+_CALL_CAPS = {name: Implied(HARD_CAPS[name]) for name in _DEFAULTS}
+
+
 @attrs.frozen
 class SubagentUsageLimits:
-    """What one child may use itself, across all its revisions.
+    """What one run may use itself, across all its revisions.
 
-    None means the hard cap for requests and tool calls, and no limit for tokens.
+    A field that is left out is inherited, and reads as a child's default: 8 requests, 16 tool
+    calls and no limit on tokens. None means 50 requests, 100 tool calls or no limit on tokens.
     """
 
-    request_limit: int | None = 8
-    tool_calls_limit: int | None = Implied(16)
-    input_tokens_limit: int | None = None
-    output_tokens_limit: int | None = None
-    total_tokens_limit: int | None = None
+    request_limit: int | None = _UNSET
+    tool_calls_limit: int | None = _UNSET
+    input_tokens_limit: int | None = _UNSET
+    output_tokens_limit: int | None = _UNSET
+    total_tokens_limit: int | None = _UNSET
+    _given: frozenset[str] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        for name, cap in HARD_CAPS.items():
-            unset = None if "tokens" in name else Implied(cap)
-            object.__setattr__(self, name, count(name, getattr(self, name), cap) or unset)
+        given = frozenset(name for name in HARD_CAPS if getattr(self, name) is not _UNSET)
+        object.__setattr__(self, "_given", given)
+        for name in HARD_CAPS:
+            value: int | None = _DEFAULTS.get(name)
+            if name in given:
+                # Requests and calls are capped only once it's known that a child gets them.
+                cap = math.inf if name in _CALL_CAPS else MAX_TOKENS
+                value = count(name, getattr(self, name), cap) or _CALL_CAPS.get(name)
+            object.__setattr__(self, name, value)
+
+
+class RootLimits(SubagentUsageLimits):
+    """A root's limits, which have no hard cap on requests or tool calls."""
+
+    __slots__ = ()
+
+
+def root_limits(profile: SubagentUsageLimits | None) -> RootLimits:
+    """The fields that a profile sets, over a root's defaults."""
+    return RootLimits(**_CALL_CAPS | _given(profile))
+
+
+def child_limits(
+    runtime: SubagentUsageLimits | None, profile: SubagentUsageLimits | None
+) -> SubagentUsageLimits:
+    """The fields that a profile sets, over the runtime's, over the defaults, within the caps."""
+    given = _given(runtime) | _given(profile)
+    return SubagentUsageLimits(**given | _lowered(given))
+
+
+def warn_of_child_caps(limits: SubagentUsageLimits | None, stacklevel: int) -> None:
+    """Warn of each of these limits that `child_limits` lowers."""
+    for name, cap in _lowered(_given(limits)).items():
+        warnings.warn(
+            f"{name}={getattr(limits, name)} is above the hard cap for a child; using {cap}.",
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _given(limits: SubagentUsageLimits | None) -> dict[str, Any]:
+    return {name: getattr(limits, name) for name in limits._given} if limits else {}
+
+
+def _lowered(given: dict[str, Any]) -> dict[str, int]:
+    return {name: int(cap) for name, cap in _CALL_CAPS.items() if given.get(name, 0) > cap}
 
 
 @attrs.frozen
@@ -95,6 +145,3 @@ def caps_tokens(limits: SubagentUsageLimits | None, budgets: Iterable[RunBudget]
         limits.input_tokens_limit or limits.output_tokens_limit or limits.total_tokens_limit
     )
     return bool(own) or any(budget.total_tokens_limit for budget in budgets)
-
-
-ROOT_LIMITS = SubagentUsageLimits(request_limit=None, tool_calls_limit=None)

@@ -12,7 +12,13 @@ from kedi_actors.errors import ProfileError
 from kedi_actors.models.offline import as_local
 from kedi_actors.policy.ceiling import check_graph
 from kedi_actors.policy.graph import children_first
-from kedi_actors.policy.limits import ROOT_LIMITS, RunBudget, SubagentUsageLimits
+from kedi_actors.policy.limits import (
+    RunBudget,
+    SubagentUsageLimits,
+    child_limits,
+    root_limits,
+    warn_of_child_caps,
+)
 from kedi_actors.policy.profile import Profile
 from kedi_actors.port import Setup
 from kedi_actors.runtime import backends
@@ -26,7 +32,7 @@ class Casting:
 
     adapter: object
     model: object
-    limits: SubagentUsageLimits
+    limits: SubagentUsageLimits | None
     timeout: float
     budget: RunBudget | None
     commons: Commons
@@ -43,6 +49,9 @@ class Casting:
             for child in children.values():
                 backends.check_capabilities(child, child.as_child)
         check_graph({name: role.profile for name, role in roles.items()}, resolve)
+        below = {name: None for role in roles.values() for name in role.children}
+        for limits in (self.limits, *(roles[name].profile.limits for name in below)):
+            warn_of_child_caps(limits, stacklevel=3)
         return roles
 
     def _role(self, profile: Profile, children: dict[str, Role]) -> Role:
@@ -94,13 +103,13 @@ class Casting:
             children,
             as_child=Terms(
                 Toolbox([*tools, *child_tools]),
-                profile.limits or self.limits,
+                child_limits(self.limits, profile.limits),
                 profile.timeout or self.timeout,
                 None,
             ),
             as_root=Terms(
                 Toolbox(tools),
-                profile.limits or ROOT_LIMITS,
+                root_limits(profile.limits),
                 profile.timeout or math.inf,
                 self.budget,
             ),

@@ -29,7 +29,7 @@ class KediRuntime:
     """Runs the given profiles. Building one checks their graph and starts nothing.
 
     `adapter` and `model` serve profiles that name none. `subagent_usage_limits` and
-    `subagent_timeout` bind each child whose profile has no `limits` or `timeout` of its own, and
+    `subagent_timeout` bind each child, except in what its profile's `limits` or `timeout` sets, and
     `run_budget` binds each whole invocation.
     """
 
@@ -72,7 +72,7 @@ class KediRuntime:
         self._roles = Casting(
             adapter=adapter,
             model=model,
-            limits=subagent_usage_limits or SubagentUsageLimits(),
+            limits=subagent_usage_limits,
             timeout=seconds("subagent_timeout", subagent_timeout) or math.inf,
             budget=run_budget,
             commons=self._commons,

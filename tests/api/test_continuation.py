@@ -54,8 +54,16 @@ async def test_a_failed_turn_leaves_no_trace_in_the_conversation():
     assert worker.model.requests[-1].user_texts == ["Go.", "Again."]
 
 
-async def test_a_conversation_has_eight_turns():
+async def test_a_roots_conversation_has_no_limit_on_turns():
     async with scripted(agent("a", echo)).subagents() as agents:
+        job = await finished(agents.start("a", "Turn 1."))
+        for turn in range(2, 21):
+            job = await finished(job.follow_up(f"Turn {turn}."))
+        assert (await job.wait()).output == "Turn 20."
+
+
+async def test_a_childs_conversation_has_eight_turns():
+    async with team(agent("a", echo))[0].subagents("lead") as agents:
         job = await finished(agents.start("a", "Turn 1."))
         for turn in range(2, 9):
             job = await finished(job.follow_up(f"Turn {turn}."))

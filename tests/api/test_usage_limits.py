@@ -1,7 +1,14 @@
 import attrs
 import pytest
 
-from kedi_actors import BudgetExceeded, Profile, ProfileError, RunBudget, SubagentUsageLimits
+from kedi_actors import (
+    BudgetExceeded,
+    KediRuntime,
+    Profile,
+    ProfileError,
+    RunBudget,
+    SubagentUsageLimits,
+)
 from kedi_actors.testing import call, tokens
 from tests.api.profiles import agent, delegate, ping, scripted, team
 
@@ -28,14 +35,65 @@ async def test_a_child_has_eight_requests_and_sixteen_tool_calls(calls, limit, r
 @pytest.mark.parametrize(
     ("calls", "limit", "requests"), [(1, "request_limit=50", 50), (10, "tool_calls_limit=100", 11)]
 )
-async def test_a_root_has_the_hard_caps_and_is_not_told_to_raise_them(calls, limit, requests):
-    worker = restless(calls, tools=[ping])
-    with pytest.raises(BudgetExceeded, match=f"{limit}.*That is the hard cap"):
-        await scripted(worker).run("worker", "Go.")
+async def test_a_root_keeps_its_own_defaults_under_a_token_cap(calls, limit, requests):
+    worker = restless(calls, tools=[ping], limits=SubagentUsageLimits(total_tokens_limit=1000))
+    for_children = SubagentUsageLimits(request_limit=1)
+    with pytest.raises(BudgetExceeded, match=f"{limit}.*Raise it in the profile's limits, or"):
+        await scripted(worker, subagent_usage_limits=for_children).run("worker", "Go.")
     assert len(worker.model.requests) == requests
 
 
-async def test_a_profiles_limits_replace_the_runtimes():
+async def test_a_roots_limits_can_be_raised_above_a_childs_hard_caps():
+    limits = SubagentUsageLimits(request_limit=60, tool_calls_limit=500)
+    worker = restless(2, tools=[ping], limits=limits)
+    with pytest.raises(BudgetExceeded, match=r"SubagentUsageLimits\(request_limit=60\).*Raise it"):
+        await scripted(worker).run("worker", "Go.")
+    assert len(worker.model.requests) == 60
+
+
+@pytest.mark.parametrize("where", ["profile", "runtime"])
+async def test_a_childs_limits_are_lowered_to_the_hard_caps_with_a_warning(where):
+    limits = SubagentUsageLimits(request_limit=60, tool_calls_limit=500)
+    worker = restless(tools=[ping], limits=limits if where == "profile" else None)
+    with pytest.warns(UserWarning, match="above the hard cap") as caught:
+        runtime = KediRuntime(
+            [agent("lead", subagents=["worker"]), worker],
+            subagent_usage_limits=limits if where == "runtime" else None,
+        )
+    assert [warning.filename for warning in caught] == [__file__] * 2
+    async with runtime.subagents("lead") as agents:
+        with pytest.raises(BudgetExceeded, match=r"request_limit=50.*That is the hard cap"):
+            await (await agents.start("worker", "Go.")).wait()
+
+
+@pytest.mark.parametrize(
+    ("profile", "limit", "requests"),
+    [
+        ({"request_limit": 12}, "total_tokens_limit=40", 4),
+        ({"total_tokens_limit": 500}, "request_limit=10", 10),
+        ({"total_tokens_limit": None}, "request_limit=10", 10),
+        ({"total_tokens_limit": None, "request_limit": 8}, "request_limit=8", 8),
+        ({"total_tokens_limit": None, "request_limit": None}, "tool_calls_limit=16", 17),
+    ],
+)
+async def test_limits_merge_field_by_field(profile, limit, requests):
+    worker = restless(spent=(10,), tools=[ping], limits=SubagentUsageLimits(**profile))
+    shared = SubagentUsageLimits(request_limit=10, total_tokens_limit=40)
+    with pytest.raises(BudgetExceeded, match=limit):
+        await run_as_child(worker, subagent_usage_limits=shared)
+    assert len(worker.model.requests) == requests
+
+
+def test_a_field_that_is_left_out_reads_as_a_childs_default():
+    limits = SubagentUsageLimits()
+    assert (limits.request_limit, limits.tool_calls_limit, limits.total_tokens_limit) == (
+        8,
+        16,
+        None,
+    )
+
+
+async def test_a_profiles_limit_may_be_higher_than_the_runtimes():
     worker = restless(tools=[ping], limits=SubagentUsageLimits(request_limit=3))
     with pytest.raises(BudgetExceeded, match="request_limit=3"):
         await run_as_child(worker, subagent_usage_limits=SubagentUsageLimits(request_limit=1))
@@ -78,11 +136,11 @@ async def test_tokens_have_no_limit_unless_one_is_set():
 
 def test_a_value_above_a_hard_cap_is_clamped_with_a_warning_at_the_callers_line():
     with pytest.warns(UserWarning, match="above the hard cap") as caught:
-        limits = SubagentUsageLimits(51, 101, *[2_000_000] * 3)
+        limits = SubagentUsageLimits(50, 100, *[2_000_000] * 3)
         profile = Profile("a", max_agents=101)
-    assert attrs.astuple(limits) == (50, 100, *[1_000_000] * 3)
+    assert attrs.astuple(limits)[2:5] == (1_000_000,) * 3
     assert profile.max_agents == 100
-    assert [warning.filename for warning in caught] == [__file__] * 6
+    assert [warning.filename for warning in caught] == [__file__] * 4
 
 
 @pytest.mark.parametrize("kind", [SubagentUsageLimits, RunBudget])
