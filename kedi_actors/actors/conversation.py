@@ -31,6 +31,9 @@ class Conversation:
     live_run_id: str | None = None
     stored_state: Any = None
     """Resume state from the state file, until the adapter is there to load it."""
+    reported_tokens: int = 0
+    """Its size after the last response, as the provider reported it."""
+    characters_since: int = 0
 
     def load(self, load_state: Callable[[Any], Any]) -> None:
         stored, self.stored_state = self.stored_state, None

@@ -95,10 +95,13 @@ class Journal:
         call = self._calls.get(call_id)
         return call.outcome() if call else _never_started(call_id, "the task was redirected")
 
-    def forget(self, call_ids: Iterable[str]) -> None:
-        """Drop results that the conversation now holds. Some models use an id again."""
-        for call_id in call_ids:
-            self._calls.pop(call_id, None)
+    def forget(self, call_ids: Iterable[str]) -> int:
+        """Drop results that the conversation now holds, and return how many characters they had.
+
+        Some models use an id again.
+        """
+        calls = (self._calls.pop(call_id, None) for call_id in call_ids)
+        return sum(len(call.result.text) for call in calls if call and call.result)
 
 
 def _never_started(call_id: str, cause: str | None) -> ToolResult:

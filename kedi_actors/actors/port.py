@@ -14,6 +14,7 @@ from kedi_actors.actors.mailbox import Letter
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.events import new_message_id
 from kedi_actors.policy.approval import Risk
+from kedi_actors.policy.budgets import estimate_tokens
 from kedi_actors.port import Input, Serve, Stop, ToolCall, ToolResult, ToolSpec, Worker
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class AttemptPort:
     queued: int = 0
     _held: int = 0
     _notice: str | None = None
+    _sizes: dict[str, int] = attrs.Factory(dict)
+    """Of the input that has been taken and not yet delivered."""
 
     @property
     def run_id(self) -> str:
@@ -75,6 +78,8 @@ class AttemptPort:
         if self._notice:
             inputs.insert(0, Input(new_message_id(), self._notice))
             self._notice = None
+        for item in inputs:
+            self._sizes[item.id] = len(item.text)
         return inputs
 
     async def admit_request(self) -> None:
@@ -148,8 +153,10 @@ class AttemptPort:
 
     def confirm_delivery(self, input_ids: Sequence[str], call_ids: Sequence[str] = ()) -> None:
         if not self._attempt.closed:
+            task = self._attempt.task
+            task.conversation.characters_since += sum(self._sizes.pop(i, 0) for i in input_ids)
+            task.conversation.characters_since += task.journal.forget(call_ids)
             self._attempt.inbox.confirm(input_ids)
-            self._attempt.task.journal.forget(call_ids)
 
     def end_request(
         self,
@@ -165,6 +172,8 @@ class AttemptPort:
         self._close_request(tokens, error)
         try:
             if input_tokens or output_tokens:
+                task.conversation.reported_tokens = input_tokens + output_tokens
+                task.conversation.characters_since = 0
                 task.account.record_tokens(input_tokens, output_tokens, task.role.cost(*tokens))
             elif task.role.model_name and not error:
                 task.account.record_unreported()
@@ -174,9 +183,22 @@ class AttemptPort:
     def _close_request(self, tokens: tuple[int, int, int, int], error: str) -> None:
         if self.in_flight:
             self.in_flight -= 1
+            if self._attempt.fence.cause and not any(tokens):
+                self._charge_cut_off()
             self._give_slot_back()
             if trace := self._attempt.task.trace:
                 trace.request_ended(tokens, error)
+
+    def _charge_cut_off(self) -> None:
+        task = self._attempt.task
+        reported, characters = task.conversation.reported_tokens, task.conversation.characters_since
+        if not reported:
+            if not task.role.model_name:  # A local model or a remote agent, which reports no usage.
+                return
+            characters += len(task.role.setup.instructions) + len(str(self.output_schema or ""))
+            characters += sum(len(f"{t.name}{t.description}{t.parameters}") for t in self.tools)
+        tokens = reported + estimate_tokens(characters)
+        task.account.record_cut_off(tokens, task.role.cost(tokens, 0))
 
     def say(self, message: str) -> None:
         task = self._attempt.task

@@ -23,6 +23,11 @@ from kedi_actors.policy.limits import (
 from kedi_actors.usage import Usage
 
 
+def estimate_tokens(characters: int) -> int:
+    """About four characters make a token, in English prose and in code."""
+    return math.ceil(characters / 4)
+
+
 @attrs.define
 class _Tally:
     requests: int = 0
@@ -110,11 +115,18 @@ class Account:
 
     def record_tokens(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         """Charge a response, then raise if it went over a limit."""
+        self._add(input_tokens, output_tokens, cost_usd)
+        self._check_tokens(needed=0)
+
+    def record_cut_off(self, input_tokens: int, cost_usd: float) -> None:
+        """Charge an estimate. The run is already stopping, so a limit refuses the next request."""
+        self._add(input_tokens, 0, cost_usd)
+
+    def _add(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         for tally in self._tallies:
             tally.input_tokens += input_tokens
             tally.output_tokens += output_tokens
             tally.cost_usd += cost_usd
-        self._check_tokens(needed=0)
 
     def record_unreported(self) -> None:
         """A response came with no usage, so its cost is unknown and no cap on it can be kept."""

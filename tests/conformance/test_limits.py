@@ -82,3 +82,18 @@ async def test_input_with_no_request_left_is_reported_undelivered(scenario, inte
             await job.wait()
     assert len(script.requests) == 1
     assert scenario.events.inputs(job) == [DELIVERED, UNDELIVERED]
+
+
+@pytest.mark.needs("token_limits", "live_input")
+async def test_redirects_cannot_get_round_a_token_cap(scenario):
+    holds = [Hold("Never sent.") for _ in range(2)]
+    limits = SubagentUsageLimits(total_tokens_limit=8000)
+    script = scenario.profile("reviewer", *holds, "Fine.", limits=limits)
+    async with scenario.scope() as agents:
+        job = await agents.start("reviewer", "word " * 4000)  # About 5,000 tokens.
+        for hold in holds:
+            await hold.reached()
+            await job.send("Think again.", interrupt=True)
+        with pytest.raises(BudgetExceeded, match="total_tokens_limit=8000"):
+            await job.wait()
+    assert len(script.requests) == 2
