@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
-import trio
 
 from kedi_actors import text
 from kedi_actors.actors.mailbox import Letter
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.events import new_message_id
+from kedi_actors.loop.slots import Slots
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.budgets import estimate_tokens
 from kedi_actors.port import Input, Serve, Stop, ToolCall, ToolResult, ToolSpec, Worker
@@ -98,7 +98,7 @@ class AttemptPort:
         if self._held <= self.in_flight and (slots := self._slots()):
             self.queued += 1
             try:
-                await slots.acquire()
+                await self._attempt.task.take_slot(slots)
             finally:
                 self.queued -= 1
             self._held += 1
@@ -224,7 +224,7 @@ class AttemptPort:
         while self._held:
             self._give_slot_back()
 
-    def _slots(self) -> trio.Semaphore | None:
+    def _slots(self) -> Slots | None:
         task = self._attempt.task
         return task.role.commons.slots(task.owner.host)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import attrs
-import trio
 
 from kedi_actors.actors.services import Services
 from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.ledger import Ledger
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.errors import CapabilityError, ProfileError
+from kedi_actors.loop.slots import Slots
 from kedi_actors.models import prices
 from kedi_actors.models.prices import ModelName
 from kedi_actors.policy.approval import Risk
@@ -112,20 +112,18 @@ class Commons:
     live: dict["Task", None] = attrs.Factory(dict)
     """For statistics only. Nothing is addressed through it."""
     stragglers: Ledger = attrs.Factory(Ledger)
-    _slots: weakref.WeakKeyDictionary[Host, trio.Semaphore] = attrs.Factory(
-        weakref.WeakKeyDictionary
-    )
+    _slots: weakref.WeakKeyDictionary[Host, Slots] = attrs.Factory(weakref.WeakKeyDictionary)
 
     _services: weakref.WeakKeyDictionary[Host, Services] = attrs.Factory(weakref.WeakKeyDictionary)
 
     def services(self, host: Host) -> Services:
         return self._services.setdefault(host, Services())
 
-    def slots(self, host: Host) -> trio.Semaphore | None:
+    def slots(self, host: Host) -> Slots | None:
         if self.max_concurrent_requests is None:
             return None
         if host not in self._slots:
-            self._slots[host] = trio.Semaphore(self.max_concurrent_requests)
+            self._slots[host] = Slots(self.max_concurrent_requests)
         return self._slots[host]
 
 

@@ -23,6 +23,7 @@ from kedi_actors.bridge.service import Service
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
 from kedi_actors.events import Emitter
 from kedi_actors.log import logger
+from kedi_actors.loop.slots import Age, Slots, new_age
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.port import Driver, Serve, Worker
@@ -64,6 +65,7 @@ class Task:
     """
 
     worker: Worker | None = None
+    _had_slot = False
 
     def __init__(
         self,
@@ -102,6 +104,7 @@ class Task:
         self._kept: tuple[Service, Work] | None = None
         self._deadline = trio.current_time() + terms.timeout
         self._join_deadline = math.inf
+        self.age: Age = new_age(owner.attempt.task.age if owner.attempt else None)
 
     def __str__(self) -> str:
         return f"{self.role.profile.name!r} ({self.run_id})"
@@ -155,6 +158,20 @@ class Task:
         self.state, self.outcome, self.emitter.revision = State.ENDED, outcome, revision
         self.mailbox.close()
         self.done.set()
+
+    async def take_slot(self, slots: Slots) -> None:
+        """Wait for a request slot. The deadline stands still until it has had its first."""
+        if self._had_slot or self._deadline == math.inf:
+            return await slots.acquire(self.age)
+        left, self._deadline = self._deadline - trio.current_time(), math.inf
+        self._set_alarm()
+        try:
+            await slots.acquire(self.age)
+            self._had_slot = True
+        finally:
+            if not self._ending:
+                self._deadline = trio.current_time() + left
+                self._set_alarm()
 
     def refused(self, reason: str) -> None:
         if self.trace:
