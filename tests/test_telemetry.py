@@ -190,4 +190,4 @@ async def test_a_broken_provider_is_logged_and_fails_no_run(monkeypatch, caplog)
     done = await KediRuntime([Profile("a")], model=ScriptedModel("Done.")).run("a", "Go.")
 
     assert done.output == "Done."
-    assert "runs without telemetry" in caplog.text
+    assert "Telemetry failed" in caplog.text

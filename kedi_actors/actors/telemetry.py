@@ -3,13 +3,14 @@
 import sys
 from typing import TYPE_CHECKING
 
-from kedi_actors.log import logger
+from kedi_actors.log import guarded
 
 if TYPE_CHECKING:
     from kedi_actors.actors.task import Task
     from kedi_actors.actors.tracing import RunTrace
 
 
+@guarded
 def trace_for(task: "Task", prompt: str) -> "RunTrace | None":
     if not (
         _is_set_up("trace", "get_tracer_provider") or _is_set_up("metrics", "get_meter_provider")
@@ -17,12 +18,8 @@ def trace_for(task: "Task", prompt: str) -> "RunTrace | None":
         return None
     from kedi_actors.actors.tracing import RunTrace
 
-    try:
-        trace = RunTrace(task)
-        trace.run_started(prompt)
-    except Exception:  # A provider that is broken or set up wrongly mustn't fail the run.
-        logger.exception("%s runs without telemetry.", task)
-        return None
+    trace = RunTrace(task)
+    trace.run_started(prompt)
     return trace
 
 

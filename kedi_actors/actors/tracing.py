@@ -19,6 +19,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from kedi_actors import text
 from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled
+from kedi_actors.log import guarded
 
 if TYPE_CHECKING:
     from kedi_actors.actors.journal import Call
@@ -101,6 +102,7 @@ class RunTrace:
         )
         self._content(self._run, "gen_ai.input.messages", _messages("user", prompt))
 
+    @guarded
     def run_ended(self) -> None:
         task, span = self._task, self._run
         outcome, usage = task.outcome, task.account.usage
@@ -118,26 +120,33 @@ class RunTrace:
             self._failed(span, type(outcome).__name__, str(outcome))
         span.end()
 
+    @guarded
     def attempt_started(self) -> None:
         self._attempt = self._child(self._run, "attempt", {"kedi.revision": self._task.revision})
         context.attach(trace.set_span_in_context(self._attempt))
 
+    @guarded
     def teardown_began(self, cause: str) -> None:
         self._teardown = self._child(self._attempt, "teardown", {"kedi.teardown.cause": cause})
 
+    @guarded
     def attempt_ended(self, clean: bool) -> None:
-        if self._teardown and not clean:
-            self._failed(self._teardown, "CleanupTimeout", "")
-        for span in filter(None, (self._teardown, self._attempt)):
-            span.end()
+        attempt, teardown = self._attempt, self._teardown
         self._attempt = self._teardown = None
+        if teardown and not clean:
+            self._failed(teardown, "CleanupTimeout", "")
+        for span in filter(None, (teardown, attempt)):
+            span.end()
 
+    @guarded
     def interrupted(self) -> None:
         self._interrupted_at = self._interrupted_at or time.perf_counter()
 
+    @guarded
     def rejected(self, reason: str) -> None:
         self._otel.rejected_input.add(1, self._labels | {"kedi.reason": reason})
 
+    @guarded
     def request_started(self) -> None:
         if self._interrupted_at:
             self._otel.interrupt_latency.record(
@@ -152,6 +161,7 @@ class RunTrace:
         }
         self._requests.append(self._child(self._attempt, name, attributes, SpanKind.CLIENT))
 
+    @guarded
     def request_ended(self, tokens: Sequence[int], error: str) -> None:
         if self._requests:
             span = self._requests.popleft()
@@ -160,6 +170,7 @@ class RunTrace:
                 self._failed(span, error, "")
             span.end()
 
+    @guarded
     def tool_started(self, call: "Call") -> None:
         request = call.request
         attributes = {
@@ -176,6 +187,7 @@ class RunTrace:
             span.set_attribute("gen_ai.tool.call.arguments", text.shorten(written, CONTENT_BYTES))
         context.attach(trace.set_span_in_context(span))
 
+    @guarded
     def tool_ended(self, call: "Call") -> None:
         if span := self._tools.pop(call, None):
             if call.result is None:
