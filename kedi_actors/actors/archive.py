@@ -20,6 +20,7 @@ from kedi_actors.actors.task import Task
 from kedi_actors.errors import StateError, SubagentError
 from kedi_actors.log import logger
 from kedi_actors.store.file import StateFile
+from kedi_actors.store.keys import key_below
 from kedi_actors.store.records import ConversationRecord, RunRecord
 
 T = TypeVar("T")
@@ -90,8 +91,9 @@ class Archive:
 
     async def restore(self, owner: Owner, run_id: str) -> Task:
         await self.flush()
+        keys = (None, owner.key, key_below(owner.key))
         for record in self._file.conversations():
-            if record.parent == owner.profile and record.owner in (None, owner.key):
+            if record.parent == owner.profile and record.owner in keys:
                 for run in record.runs:
                     if run.run_id == run_id and not run.in_flight:
                         return self._revive(owner, owner.role(record.subagent), record, run)

@@ -20,6 +20,7 @@ from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
 from kedi_actors.port import Driver
 from kedi_actors.schemas import Output
+from kedi_actors.store.keys import is_below, key_below
 
 if TYPE_CHECKING:
     from kedi_actors.actors.archive import Archive
@@ -68,7 +69,7 @@ class Owner:
                 mailbox=task.mailbox,
                 archive=task.owner.archive,
                 # Any deeper, siblings of one profile would be listed each other's children.
-                key=None if task.owner.profile else task.owner.key,
+                key=key_below(task.owner.key) if task.owner.profile else task.owner.key,
                 fail_closed=task.role.profile.fail_closed,
                 tasks=task.children,
             )
@@ -120,7 +121,7 @@ class Owner:
 
     async def stored_under(self, parent: str | None, roles: dict[str, Role]) -> dict[str, Task]:
         """What earlier scopes with this key have left for `parent`."""
-        if self.archive is None or self.key is None or not roles:
+        if self.archive is None or self.key is None or is_below(self.key) or not roles:
             return {}
         return await self.archive.owned_by(self, parent, roles)
 

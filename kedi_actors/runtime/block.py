@@ -22,6 +22,7 @@ from kedi_actors.log import logger
 from kedi_actors.policy.budgets import Account
 from kedi_actors.runtime.leases import lease
 from kedi_actors.runtime.scope import SubagentScope
+from kedi_actors.store.keys import key_below
 
 if TYPE_CHECKING:
     from kedi_actors.actors.archive import Archive
@@ -109,7 +110,7 @@ class Block:
             ceiling=ceiling,
             mailbox=Mailbox(emitter),
             archive=archive,
-            key=self._key,
+            key=self._key or (key_below(above.owner.key) if above else None),
             fail_closed=self._fail_closed,
         )
         return owner, emitter if parent else None

@@ -22,6 +22,7 @@ from kedi_actors.runtime.block import Block
 from kedi_actors.runtime.casting import Casting
 from kedi_actors.runtime.leases import lease
 from kedi_actors.runtime.statistics import RuntimeStatistics, snapshot
+from kedi_actors.store.keys import is_below
 from kedi_actors.usage import Usage
 
 
@@ -108,6 +109,8 @@ class KediRuntime:
             )
         if owner is not None and not (isinstance(owner, str) and 0 < len(owner) <= 1024):
             raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")
+        if owner is not None and is_below(owner):
+            raise ProfileError(f"owner must not begin with a NUL character, as {owner!r} does.")
         role = None if parent is None else self._roles[parent]
         fail_closed = fail_closed and (role is None or role.profile.fail_closed)
         return Block(self._bridge, self._commons, self._roles, role, owner, fail_closed)
