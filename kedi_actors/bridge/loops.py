@@ -1,4 +1,4 @@
-"""The asyncio loop that a Trio host gets: trio-asyncio's, or a stock one on a thread.
+"""The asyncio loop that a Trio host gets: a stock one on a thread, or trio-asyncio's.
 
 Either is served by a system task, so one loop lasts for the whole Trio run. That matters because
 an HTTP client dies with the first loop that it was used on.
@@ -7,7 +7,6 @@ an HTTP client dies with the first loop that it was used on.
 import asyncio
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
@@ -24,12 +23,11 @@ Bridge: TypeAlias = Literal["auto", "trio-asyncio", "thread"]
 
 
 def choose(bridge: Bridge) -> Bridge:
-    has_trio_asyncio = sys.version_info < (3, 14)
     if bridge == "auto":
-        return "trio-asyncio" if has_trio_asyncio else "thread"
+        return "thread"
     if bridge not in ("trio-asyncio", "thread"):
         raise ProfileError(f'bridge must be "auto", "trio-asyncio" or "thread", not {bridge!r}.')
-    if bridge == "trio-asyncio" and not has_trio_asyncio:
+    if bridge == "trio-asyncio" and sys.version_info >= (3, 14):
         raise ProfileError('trio-asyncio doesn\'t run on Python 3.14+. Use bridge="thread".')
     return bridge
 
@@ -39,11 +37,10 @@ def start(bridge: Bridge, ready: Callable[[Loop], None]) -> None:
     if bridge == "thread":
         trio.lowlevel.spawn_system_task(_serve_on_thread, ready)
     else:
-        # On 3.12 and 3.13 it uses deprecated names. As errors, they would leave it half imported.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            import trio_asyncio  # Patches asyncio for the whole process, so not before it's needed.
+        # It patches asyncio for the whole process, so not before it's needed.
+        from kedi_actors.bridge.trio_asyncio_loop import open_loop
 
-        trio.lowlevel.spawn_system_task(_serve_inside_trio, trio_asyncio.open_loop, ready)
+        trio.lowlevel.spawn_system_task(_serve_inside_trio, open_loop, ready)
 
 
 async def _serve_inside_trio(open_loop: Callable[[], Any], ready: Callable[[Loop], None]) -> None:
@@ -51,9 +48,6 @@ async def _serve_inside_trio(open_loop: Callable[[], Any], ready: Callable[[Loop
     with trio.CancelScope() as scope:
         async with open_loop() as raw:
             raw.set_exception_handler(_log_stray_error)
-            # trio-asyncio's patches miss a module that took `get_running_loop` before they were
-            # made, as AnyIO does. This gives the original function the right answer too.
-            asyncio._set_running_loop(raw)
             loop = Loop(raw)
             ready(loop)
             try:
@@ -62,10 +56,6 @@ async def _serve_inside_trio(open_loop: Callable[[], Any], ready: Callable[[Loop
                 scope.shield = True
                 with trio.move_on_after(CLOSE_SECONDS, shield=True):
                     await loop.run(lambda: _wind_down(loop), "closing the loop")
-                # Its exit would wait for ever on a task that swallows cancellation.
-                for task in asyncio.all_tasks(raw):
-                    asyncio._unregister_task(task)
-    asyncio._set_running_loop(None)
 
 
 async def _serve_on_thread(ready: Callable[[Loop], None]) -> None:

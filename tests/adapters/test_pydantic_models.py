@@ -12,7 +12,7 @@ from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
 from kedi_actors.testing import ScriptedModel, call, result, tokens
 from kedi_adapters import DirectAdapter, PydanticAdapter
 from kedi_adapters.pydantic import models
-from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES, TRIO_ASYNCIO
 from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call
 
@@ -155,7 +155,7 @@ async def main(bridge):
 
 asyncio.run(main("auto"))
 trio.run(main, "thread")
-trio.run(main, "auto")
+trio.run(main, {TRIO_ASYNCIO!r})
 gc.collect()
 """
 

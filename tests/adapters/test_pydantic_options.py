@@ -13,9 +13,9 @@ from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Scenario, T
 from tests.model_server import Call, Hold
 
 
-@pytest.fixture(params=["thread", "auto"])
-def scenario_with(request, server):
-    yield lambda **options: Scenario(server, PydanticAdapter(CHAT, **options), request.param)
+@pytest.fixture
+def scenario_with(bridge, server):
+    yield lambda **options: Scenario(server, PydanticAdapter(CHAT, **options), bridge)
     assert not server.refusals
 
 

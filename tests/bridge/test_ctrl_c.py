@@ -5,7 +5,7 @@ import pytest
 from tests.programs import finish, start_program
 
 PROGRAM = """
-    import asyncio, signal, threading, trio
+    import asyncio, signal, socket, threading, trio
     from kedi_actors import KediRuntime, Profile, tool
     from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 
@@ -32,6 +32,18 @@ PROGRAM = """
     def stuck():
         parked.release()
         threading.Event().wait()
+
+    def ctrl_c():
+        signal.raise_signal(signal.SIGINT)
+
+    async def in_a_task():
+        ctrl_c()
+
+    def when_readable():
+        loop = asyncio.get_running_loop()
+        ear, mouth = socket.socketpair()
+        mouth.close()
+        loop.add_reader(ear, lambda: (loop.remove_reader(ear), ear.close(), ctrl_c()))
 
     @tool(risk="read_only", library={library!r})
     async def last():
@@ -60,8 +72,8 @@ ON_TRIO = 'trio.run(runtime.run, "boss", "Delegate.")'
 ON_ASYNCIO = 'asyncio.run(runtime.run("boss", "Delegate."))'
 
 
-def check_stops(*, bridge="auto", run=ON_TRIO, library="trio", inside=False):
-    last = "signal.raise_signal(signal.SIGINT)" if inside else "pass"
+def check_stops(*, bridge="auto", run=ON_TRIO, library="trio", inside=None):
+    last = inside or "pass"
     process = start_program(PROGRAM.format(bridge=bridge, run=run, library=library, last=last))
     if not inside:
         assert process.stdout.readline() == "ready\n"
@@ -84,4 +96,16 @@ def test_ctrl_c_stops_everything_under_an_asyncio_host():
 
 @pytest.mark.parametrize("library", ["trio", "asyncio"])
 def test_ctrl_c_that_lands_inside_a_tool_reaches_the_application(bridge, library):
-    check_stops(bridge=bridge, library=library, inside=True)
+    check_stops(bridge=bridge, library=library, inside="ctrl_c()")
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        pytest.param("asyncio.get_running_loop().call_soon(ctrl_c)", id="callback"),
+        pytest.param("task = asyncio.create_task(in_a_task())", id="task"),
+        pytest.param("when_readable()", id="reader"),
+    ],
+)
+def test_ctrl_c_that_lands_in_the_bridge_loop_reaches_the_application(bridge, inside):
+    check_stops(bridge=bridge, library="asyncio", inside=inside)

@@ -6,6 +6,7 @@ import gc
 import logging
 import sys
 import threading
+import weakref
 
 import anyio
 import pytest
@@ -138,6 +139,57 @@ async def test_a_tool_that_cancels_itself_or_exits_fails_only_its_call(bridge):
     assert "SystemExit: 3" in (await result_of(leave, bridge)).text
 
 
+def test_a_task_that_exits_does_not_stop_the_loop(bridge):
+    done = run_program(f"""
+        import asyncio, sys, trio
+        from tests.bridge.test_loops import result_of
+
+        async def leave():
+            sys.exit(3)
+
+        async def outlive():
+            [task], _ = await asyncio.wait([asyncio.create_task(leave())])
+            return repr(task.exception())
+
+        print(trio.run(result_of, outlive, {bridge!r}).text)
+    """)
+    assert (done.stdout, done.stderr) == ("SystemExit(3)\n", "")
+
+
+async def test_a_cancelled_timer_does_not_keep_a_finished_task_alive(bridge):
+    held, references = contextvars.ContextVar("held"), []
+
+    async def fetch():
+        held.set(document := threading.Event())
+        references.append(weakref.ref(document))
+        async with asyncio.timeout(600):
+            await asyncio.sleep(0)
+
+    async def collect():
+        gc.collect()
+        return sum(reference() is not None for reference in references)
+
+    for _ in range(3):
+        await result_of(fetch, bridge)
+    assert len(references) == 3
+    assert (await result_of(collect, bridge)).text == "0"
+
+
+async def test_cancelled_timers_do_not_pile_up_and_live_ones_still_fire(bridge):
+    async def churn():
+        loop, references = asyncio.get_running_loop(), []
+        live = asyncio.create_task(asyncio.sleep(0.05))
+        for _ in range(300):
+            timer = loop.call_later(600, print)
+            references.append(weakref.ref(timer))
+            await asyncio.sleep(0)
+            timer.cancel()
+        await live
+        return sum(reference() is not None for reference in references)
+
+    assert int((await result_of(churn, bridge)).text) <= 100  # What a stock loop allows.
+
+
 async def test_an_exception_that_nobody_retrieves_is_logged(bridge, caplog):
     async def fail():
         raise OSError("nobody is listening")
@@ -178,6 +230,19 @@ def test_anyio_works_on_the_bridge_though_it_was_used_before_and_no_thread_is_le
                 thread.join()
     """)
     assert (done.stdout, done.stderr) == ("rested\n", "")
+
+
+def test_the_default_bridge_is_a_thread_and_leaves_trio_asyncio_alone():
+    done = run_program("""
+        import sys, threading, trio
+        from tests.bridge.test_loops import result_of
+
+        async def where():
+            return threading.current_thread().name
+
+        print(trio.run(result_of, where, "auto").text, "trio_asyncio" in sys.modules)
+    """)
+    assert (done.stdout, done.stderr) == ("kedi-asyncio False\n", "")
 
 
 def test_an_unknown_bridge_is_refused():

@@ -1,5 +1,6 @@
 """A backend: one way to run an adapter. It runs the tests that its capabilities allow."""
 
+import sys
 from contextlib import contextmanager
 
 import attrs
@@ -9,6 +10,9 @@ from tests.model_server import Call
 CHAT = "openai-chat:gpt-4o-mini"
 RESPONSES = "openai:gpt-5.6-luna"
 MESSAGES = "anthropic:claude-sonnet-4-6"
+
+# Where trio-asyncio can't run, its backends still cover their protocols.
+TRIO_ASYNCIO = "trio-asyncio" if sys.version_info < (3, 14) else "thread"
 
 
 @attrs.frozen

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import attrs
 
 from kedi_adapters import A2AAdapter
-from tests.conformance.backend import Backend
+from tests.conformance.backend import TRIO_ASYNCIO, Backend
 
 
 class Prompted(Backend):
@@ -27,6 +27,6 @@ class Remote(Prompted):
 
 
 BACKENDS = [
-    Remote("a2a-auto-stream", A2AAdapter, None),
+    Remote(f"a2a-{TRIO_ASYNCIO}-stream", A2AAdapter, None, TRIO_ASYNCIO),
     Remote("a2a-thread-poll", A2AAdapter, None, "thread", streaming=False),
 ]

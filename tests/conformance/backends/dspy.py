@@ -1,8 +1,8 @@
 from kedi_adapters import DSPyAdapter
-from tests.conformance.backend import CHAT, MESSAGES, RESPONSES, Backend
+from tests.conformance.backend import CHAT, MESSAGES, RESPONSES, TRIO_ASYNCIO, Backend
 
 BACKENDS = [
-    Backend("dspy-auto-chat", DSPyAdapter, CHAT),
+    Backend(f"dspy-{TRIO_ASYNCIO}-chat", DSPyAdapter, CHAT, TRIO_ASYNCIO),
     Backend("dspy-thread-messages", DSPyAdapter, MESSAGES, "thread"),
     Backend("dspy-thread-responses", DSPyAdapter, RESPONSES, "thread"),
 ]

@@ -1,7 +1,7 @@
 from kedi_adapters import LangChainAdapter
-from tests.conformance.backend import MESSAGES, RESPONSES, Backend
+from tests.conformance.backend import MESSAGES, RESPONSES, TRIO_ASYNCIO, Backend
 
 BACKENDS = [
     Backend("langchain-thread-messages", LangChainAdapter, MESSAGES, "thread"),
-    Backend("langchain-auto-responses", LangChainAdapter, RESPONSES),
+    Backend(f"langchain-{TRIO_ASYNCIO}-responses", LangChainAdapter, RESPONSES, TRIO_ASYNCIO),
 ]
