@@ -15,6 +15,11 @@ from kedi_actors.runtime.runtime import KediRuntime
 
 T = TypeVar("T")
 
+# OpenAI's Responses API and Anthropic state no such limit.
+_MAX_TOOLS = dict.fromkeys(("openai-chat", "groq", "deepseek"), 128) | dict.fromkeys(
+    ("gemini", "google", "google-gla", "google_genai"), 512
+)
+
 _loaded: set[str] = set()
 
 
@@ -48,6 +53,13 @@ class Adapter(abc.ABC):
         """Which model this is, for its price and for telemetry, if the adapter can tell."""
         known = isinstance(model, str) and self.capabilities.supports_token_limits
         return ModelName.parse(str(model)) if known else None
+
+    def max_tools(self, model: object) -> int | None:
+        """The most tools that this model's provider takes in a request, if that is known."""
+        if isinstance(model, str):
+            return _MAX_TOOLS.get(model.partition(":")[0])
+        name = self.identify(model)
+        return _MAX_TOOLS.get(name.provider or "") if name else None
 
     def dump_state(self, state: Any) -> Any:
         """In a thread, turn what a driver saved into JSON."""

@@ -109,6 +109,7 @@ class Owner:
         if self.account and self.account.has_cost_cap:
             role.check_priced()
         terms = await role.furnished(terms, self.host, ceiling.cwd)
+        role.check_tool_count(len(terms.tools.specs) + bool(output))  # One gives the result.
         children = {} if self.profile else await self.stored_under(role.profile.name, role.children)
         conversation = after.conversation if after else None
         if conversation:

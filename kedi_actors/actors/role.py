@@ -55,6 +55,8 @@ class Backend(Protocol):
 
     def identify(self, model: object) -> ModelName | None: ...
 
+    def max_tools(self, model: object) -> int | None: ...
+
     def dump_state(self, state: Any) -> Any: ...
 
     def load_state(self, stored: Any) -> Any: ...
@@ -178,6 +180,14 @@ class Role:
             f"Profile {self.profile.name!r} needs to enforce {what}, which the "
             f"{self.backend.name} adapter can't. {remedy}, or use another adapter."
         )
+
+    def check_tool_count(self, count: int) -> None:
+        if (most := self.backend.max_tools(self.setup.model)) is not None and count > most:
+            raise ProfileError(
+                f"Profile {self.profile.name!r} has {count} tools, counting the runtime's own, and "
+                f"its provider takes {most}. Pick those that it needs with McpServer(tools=[...]), "
+                "or share them out among subagents."
+            )
 
     async def furnished(self, terms: Terms, host: Host, cwd: Path | None) -> Terms:
         """`terms`, with the tools of this role's sources added."""

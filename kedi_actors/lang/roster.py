@@ -10,7 +10,7 @@ import attrs
 from kedi_actors.errors import CapabilityError, ProfileError
 from kedi_actors.lang.directives import Entry
 from kedi_actors.lang.parser import Declaration, Script
-from kedi_actors.lang.servers import outline, server_of
+from kedi_actors.lang.servers import outline, servers_of
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.steps import Ask, Start
 from kedi_actors.policy.graph import suggest
@@ -84,7 +84,8 @@ class Roster:
         fields: dict[str, Any] = {"description": declaration.description}
         for entry in entries:
             field, value = entry.setting.field, self._resolve(entry)
-            fields[field] = [*fields.get(field, ()), value] if entry.setting.repeats else value
+            more = value if isinstance(value, list) else [value]  # A config has many servers.
+            fields[field] = [*fields.get(field, ()), *more] if entry.setting.repeats else value
         if self._model is not None:
             fields["model"] = self._model
         has_own = any(entry.setting.field == "model" for entry in declaration.entries)
@@ -99,7 +100,7 @@ class Roster:
             raise entry.at.error(f"No profile is named {name!r}.", suggest(name, self._names))
         if field == "mcp":
             assert isinstance(entry.value, dict)
-            return server_of(entry.directive.block.span, entry.value, self._host)
+            return servers_of(entry.directive.block.span, entry.value, self._host)
         if field == "approval":
             return self._approval(name, entry.at)
         if field == "adapter" and name not in installed():
@@ -133,7 +134,9 @@ class Roster:
     def servers(self, name: str) -> list[str]:
         """Lines that say what this profile's `> mcp:` blocks would use."""
         blocks = [e.value for e in self._declarations[name].entries if e.setting.field == "mcp"]
-        return [line for keys in blocks if isinstance(keys, dict) for line in outline(keys)]
+        return [
+            line for keys in blocks if isinstance(keys, dict) for line in outline(keys, self._host)
+        ]
 
     def below(self, names: list[str]) -> list[str]:
         """These profiles, and all that they can delegate to."""

@@ -20,6 +20,10 @@ class ApprovalRequest:
     run_id: str
     path: tuple[str, ...]
     """The profiles from the top of the tree down to the caller."""
+    server: str | None = None
+    """For a tool of an MCP server, that server's `name`, or else its command or address."""
+    hints: dict[str, Any] = attrs.Factory(dict)
+    """What that server says of the tool, such as `destructiveHint`. Nothing has checked it."""
 
 
 @attrs.frozen

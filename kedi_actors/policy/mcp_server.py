@@ -4,13 +4,15 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from types import MappingProxyType
+from typing import Any, Never, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
 
 from kedi_actors.errors import ProfileError
+from kedi_actors.policy.mcp_config import Config, filled, folders, read_config
 from kedi_actors.redaction import names_a_secret, redact
 
 _ENV = re.compile(r"[^=\0]+"), re.compile(r"[^\0]*"), "text without NUL"
@@ -23,6 +25,9 @@ class McpServer:
 
     A command gets `args`, and a minimal environment plus `env`. A url gets `headers`. The values
     of `env` and `headers`, and credentials in a URL, are kept out of its repr and of errors.
+
+    `name` goes before each tool's name. `tools` lists those to offer, and `read_only` those that
+    need no approval, by the server's own names for them. `read_only=True` covers all.
     """
 
     command: str | None
@@ -30,6 +35,9 @@ class McpServer:
     env: Mapping[str, str] = attrs.field(hash=False)
     url: str | None
     headers: Mapping[str, str] = attrs.field(hash=False)
+    name: str | None
+    tools: tuple[str, ...] | None
+    read_only: tuple[str, ...] | bool
 
     def __init__(
         self,
@@ -39,7 +47,18 @@ class McpServer:
         env: Mapping[str, str] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        name: str | None = None,
+        tools: Collection[str] | None = None,
+        read_only: Collection[str] | bool = False,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            raise ProfileError(
+                f"McpServer takes no {next(iter(unknown))!r}. For an entry of an mcpServers file, "
+                "use McpServer.from_config."
+            )
+        if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise ProfileError("name must be a word, such as 'files'. It goes before tools' names.")
         if (command is None) == (url is None):
             raise ProfileError("An MCP server takes a command or a url. Give exactly one of them.")
         if url is not None and (args or env):
@@ -57,9 +76,43 @@ class McpServer:
             _pairs("env", env, *_ENV),
             None if url is None else _url(url),
             _pairs("headers", headers, *_HEADERS),
+            name,
+            None if tools is None else _names("tools", tools),
+            read_only if isinstance(read_only, bool) else _names("read_only", read_only),
         )
 
+    @classmethod
+    def from_config(
+        cls,
+        config: Config,
+        *,
+        name: str | None = None,
+        tools: Collection[str] | None = None,
+        read_only: Collection[str] | bool | None = None,
+        variables: Mapping[str, object] | None = None,
+    ) -> list[Self]:
+        """The servers of an `mcpServers` file or dict, each named by its key.
+
+        `name` picks one of them, and `tools` and `read_only` replace that one's. `${NAME}` comes
+        from `variables`, or else the environment.
+        """
+        entries, servers = read_config(config, name), []
+        picks: dict[str, Any] = {"tools": tools, "read_only": read_only}
+        given = {field: value for field, value in picks.items() if value is not None}
+        if given and len(entries) > 1:
+            raise ProfileError(f"{next(iter(given))} is about one server. Pick it with name.")
+        values = {**os.environ, **folders(config), **(variables or {})}
+        for entry in entries:
+            try:
+                servers.append(cls(**{k: filled(v, values) for k, v in entry.items()} | given))
+            except ProfileError as error:
+                where = f"In the server {entry['name']!r}: " if entry["name"] else ""
+                raise ProfileError(f"{where}{error}") from None
+        return servers
+
     def __str__(self) -> str:
+        if self.name:
+            return self.name
         if self.url:  # Some services put the key in the path.
             parts = urlsplit(self.url)
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -107,6 +160,12 @@ def _word(what: str, word: object) -> str:
             "Pass one string for each word."
         )
     return word
+
+
+def _names(field: str, names: object) -> tuple[str, ...]:
+    if isinstance(names, list | tuple | Set) and all(isinstance(name, str) for name in names):
+        return tuple(sorted(set(names)))
+    raise ProfileError(f"{field} must be a list of tools' names. Write {field}=['read_file'].")
 
 
 def _pairs(

@@ -24,6 +24,9 @@ class StandIn:
     def identify(self, model: object) -> None:
         return None
 
+    def max_tools(self, model: object) -> None:
+        return None
+
     async def connect(self, setup: Setup, host: Host) -> Driver:
         model = as_local(setup.model)
         if model is None:

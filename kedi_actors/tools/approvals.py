@@ -25,6 +25,8 @@ class Proposal:
     risk: Risk
     written: Mapping[str, Any] | None = None
     """The JSON that they were made from, unless they are that JSON."""
+    server: str | None = None
+    hints: Mapping[str, Any] = attrs.Factory(dict)
 
 
 Review: TypeAlias = Callable[[Mapping[str, Any] | str], Awaitable[Proposal]]
@@ -59,7 +61,7 @@ class _Draft:
         given = {name: edit[name] for name in edit if name in self.written or name not in kept}
         written = _unmasked(given, shown, self.written)
         reviewed = await review(written)
-        draft = _Draft(written, Proposal(reviewed.arguments | kept, reviewed.risk))
+        draft = _Draft(written, attrs.evolve(reviewed, arguments=reviewed.arguments | kept))
         return self if draft.proposal.arguments == before and _same(draft.shown(), shown) else draft
 
 
@@ -124,7 +126,13 @@ async def _answer(
 ) -> _Draft:
     task, who = call.attempt.task, f"the approval handler of {profile!r}"
     request = ApprovalRequest(
-        call.request.name, draft.shown(), draft.proposal.risk, task.run_id, task.ceiling.path
+        call.request.name,
+        draft.shown(),
+        draft.proposal.risk,
+        task.run_id,
+        task.ceiling.path,
+        draft.proposal.server,
+        dict(draft.proposal.hints),
     )
     call.attempt.fence.check()
     call.waiting_on = "approval of"

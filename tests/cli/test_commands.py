@@ -1,4 +1,5 @@
 from importlib.metadata import EntryPoint, version
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,20 @@ def test_check_lists_what_servers_would_use_and_no_secret(command, program, monk
         "    reads variables: TICKETS",
         r"  command: sh -c 'true\n\x1b[2J' --api-key '***' '${PLACE}' '$${KEPT}'",
         "    env: NOTES_KEY",
+        "    reads variables: PLACE",
+    ]
+
+
+def test_check_lists_the_servers_of_a_config(command, program, monkeypatch):
+    monkeypatch.setenv("PLACE", "hunter2")
+    path = Path(program("> profile: a:", "    > mcp:", "        config: .mcp.json"))
+    path.with_name(".mcp.json").write_text(
+        '{"mcpServers": {"db": {"command": "db", "env": {"A": "${env:PLACE}", "B": "hunter3"}}}}'
+    )
+
+    assert command("check", str(path)).stdout.splitlines()[2:-1] == [
+        "  command: db",
+        "    env: A, B",
         "    reads variables: PLACE",
     ]
 

@@ -64,6 +64,35 @@ def test_servers_repeat_and_take_values_from_the_host_and_the_environment(monkey
     )
 
 
+def test_a_server_has_a_name_and_picks_its_tools_and_may_come_from_a_config(tmp_path):
+    (tmp_path / "servers.json").write_text(
+        '{"mcpServers": {"a": {"command": "${program}"}, "b": {"command": "b"}}}'
+    )
+    body = """
+        > mcp:
+            name: notes
+            command: notes
+            tools: read, write
+            read_only: ["read"]
+        > mcp:
+            config: servers.json
+        > mcp:
+            config: servers.json
+            name: b
+            read_only: true
+    """
+    (tmp_path / "a.kedi").write_text(source(body))
+    program = load_program(
+        tmp_path / "a.kedi", adapter=ScriptedAdapter(), runtime_globals={"program": "x"}
+    )
+    assert program._roles["a"].profile.mcp == (
+        McpServer(name="notes", command="notes", tools=["read", "write"], read_only=["read"]),
+        McpServer(name="a", command="x"),
+        McpServer(name="b", command="b"),
+        McpServer(name="b", command="b", read_only=True),
+    )
+
+
 async def test_skills_are_found_beside_the_file_and_a_handler_is_asked(tmp_path):
     (tmp_path / "my skills/pdf").mkdir(parents=True)
     (tmp_path / "my skills/pdf/SKILL.md").write_text("Use the template.")
@@ -103,6 +132,8 @@ def test_approval_may_be_a_word(policy):
         ("> settings:\n" + "".join(f"{' ' * n}k:\n" for n in range(1, 20)), 19, "nested more"),
         ("> mcp: http://me:hunter2@127.0.0.1", 2, "takes a block of keys"),
         ("> mcp:\n  comand: x", 3, "Did you mean 'command'?"),
+        ("> mcp:\n  config: absent.json", 2, "No such file"),
+        ("> mcp:\n  config: a.json\n  command: x", 4, "can't go with config"),
         ("> mcp:\n  args: x", 2, "exactly one"),
         ("> mcp:\n  url: ftp://me:hunter2@127.0.0.1", 3, "must start with http"),
         ("> mcp:\n  command: x\n  args: it's", 4, "can't be read"),

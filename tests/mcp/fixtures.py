@@ -1,5 +1,6 @@
 """What the tests of MCP share."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -21,8 +22,17 @@ def stdio(*flags):
     return McpServer(command=sys.executable, args=[SCRIPT, "stdio", *flags], env={"KEY": "hunter2"})
 
 
+def plain(*tools, script=(), **fields):
+    """A server that lists these tools, each a name or a whole definition."""
+    listed = [{"name": tool} if isinstance(tool, str) else tool for tool in tools]
+    told = json.dumps({"tools": listed, **dict(script)})
+    args = ["-S", SCRIPT.with_name("plain_server.py"), told]
+    return McpServer(command=sys.executable, args=args, **fields)
+
+
 def user(server, *steps, name="a", **options):
-    return agent(name, *steps, "Done.", mcp=[server], **{"approval": "allow"} | options)
+    servers = server if isinstance(server, list) else [server]
+    return agent(name, *steps, "Done.", mcp=servers, **{"approval": "allow"} | options)
 
 
 def results(profile):

@@ -110,7 +110,7 @@ def over_http(listener):
             await app(scope, receive, send)
         elif headers.get(b"authorization") != b"Bearer open-sesame":
             await Response(status_code=401)(scope, receive, send)
-        elif b"x-legacy" in headers and headers.get(b"mcp-method") == b"server/discover":
+        elif (b"x-legacy" if b"mcp-method" in headers else b"x-modern") in headers:
             await Response(status_code=400)(scope, receive, send)
         elif b"mcp-session-id" in headers and await anyio.Path("expire").exists():
             await Response(status_code=404)(scope, receive, send)

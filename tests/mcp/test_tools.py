@@ -62,7 +62,7 @@ async def test_every_kind_of_result_reaches_the_model_as_bounded_text(web):
     ]
     mixed, structured, empty, error, refused, big = await play(web.server, steps)
     assert mixed.text.splitlines() == [
-        "[image/png left out: only text can be shown]",
+        "[image/png, 3 bytes, left out: only text can be shown]",
         "[file:///a]",
         "A page.",
         "[link to b: file:///b]",
@@ -86,16 +86,18 @@ async def test_a_name_that_is_taken_refuses_the_start_at_no_cost(web):
 
     runtime, _ = team(
         user(web.server, name="own", tools=[echo]),
-        agent("two", mcp=[web.server, web.legacy]),
         agent("fine", "Done."),
         lead={"max_agents": 1},
     )
     async with runtime.subagents("lead") as agents:
         with pytest.raises(ProfileError, match="Two tools are named 'echo'"):
             await agents.start("own", "Go.")
-        with pytest.raises(ProfileError, match="both have a tool named 'echo'"):
-            await agents.start("two", "Go.")
         await (await agents.start("fine", "Go.")).wait()
+
+
+async def test_a_server_that_refuses_the_old_handshake_gets_the_new_one(web):
+    server = McpServer(url=web.url, headers=TOKEN | {"X-Modern": "1"})
+    assert (await play(server, call("echo", text="hi")))[0].text == "hi"
 
 
 async def test_a_list_without_end_refuses_the_start(web):

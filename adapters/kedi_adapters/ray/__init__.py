@@ -76,6 +76,9 @@ class RayAdapter(Adapter):
     def identify(self, model: object) -> ModelName | None:
         return self._inner.identify(model)
 
+    def max_tools(self, model: object) -> int | None:
+        return self._inner.max_tools(model)
+
     # The owner holds resume state pickled, so it loads the inner SDK only for a state file.
 
     def dump_state(self, state: bytes) -> Any:

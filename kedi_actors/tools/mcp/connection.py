@@ -7,23 +7,26 @@ its own, so stopping it can neither harm the connection nor be held up by it.
 import math
 import signal
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
 import trio
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from kedi_actors import text
 from kedi_actors.actors.journal import Call
 from kedi_actors.errors import ProfileError, describe
 from kedi_actors.log import logger
 from kedi_actors.policy.mcp_server import McpServer, redacted
-from kedi_actors.tools.mcp.catalog import Entry, read_catalog
+from kedi_actors.tools.mcp.catalog import Catalog, mend_listing
 from kedi_actors.tools.mcp.http import open_http
 from kedi_actors.tools.mcp.results import as_text
 from kedi_actors.tools.mcp.stdio import Stdio
 
+RESULT_BYTES = 128 * 1024
 START_SECONDS = 60.0
 CANCEL_SECONDS = 1.0
 _DRAIN_SECONDS = 5.0
@@ -31,16 +34,16 @@ _LAST_LOOKS = 25
 
 
 class Connection:
-    catalog: list[Entry]
+    catalog: Catalog
+    lost: trio.Event
+    """Once this is set, it takes no more calls."""
     _client: Client
     _requests: trio.Nursery
 
     def __init__(self, server: McpServer, cwd: Path | None) -> None:
-        self._server = server
-        self._stdio = None if server.url else Stdio(server, cwd)
+        self._server, self._cwd = server, cwd
+        self._stdio: Stdio | None = None
         self._offered = False
-        self.lost = self._stdio.stopping if self._stdio else trio.Event()
-        """Once this is set, it takes no more calls."""
         self.ended = trio.Event()
 
     async def serve(self, started: Callable[["Connection"], None]) -> None:
@@ -61,13 +64,12 @@ class Connection:
             raise ProfileError(self._report("couldn't start", problem, self._remedy()))
 
     async def _run(self, started: Callable[["Connection"], None]) -> None:
-        transport = self._stdio.open() if self._stdio else await open_http(self._server)
-        # The SDK would check results against the server's own schema on this thread, unbounded.
-        self._client = Client(transport, validate_tool_results=False, cache=None)
         with trio.move_on_after(START_SECONDS) as limit:
-            async with self._client, trio.open_nursery() as self._requests:
+            async with AsyncExitStack() as stack:
+                await self._greet(stack)
+                self._requests = await stack.enter_async_context(trio.open_nursery())
                 try:
-                    self.catalog = await read_catalog(self._client, str(self._server))
+                    self.catalog = await Catalog.read(self._client, self._server.name)
                     if self.lost.is_set():
                         raise ProfileError("it stopped at once")
                     limit.deadline, self._offered = math.inf, True
@@ -76,6 +78,29 @@ class Connection:
                     limit.relative_deadline = _DRAIN_SECONDS  # For requests to learn their fate.
                 finally:
                     self.lost.set()
+
+    async def _greet(self, stack: AsyncExitStack) -> None:
+        """Begin with `initialize`, as the SDK's own first message kills old servers."""
+        try:
+            await self._open(stack, "legacy")
+            # Over HTTP, a newer protocol can cancel a call even where the server keeps no sessions.
+            if self._stdio or self._client.protocol_version != LATEST_HANDSHAKE_VERSION:
+                return
+        except* MCPError as refusals:  # It may speak only a protocol that has no `initialize`.
+            if refusals.subgroup(ConnectionClosedError):
+                raise
+        await stack.aclose()
+        await self._open(stack, "auto")
+
+    async def _open(self, stack: AsyncExitStack, mode: str) -> None:
+        self._stdio = None if self._server.url else Stdio(self._server, self._cwd)
+        self.lost = self._stdio.stopping if self._stdio else trio.Event()
+        transport = self._stdio.open() if self._stdio else await open_http(self._server)
+        # The SDK would check results against the server's own schema on this thread, unbounded.
+        client = Client(
+            transport, mode=mode, validate_tool_results=False, cache=None, middleware=[mend_listing]
+        )
+        self._client = await stack.enter_async_context(client)
 
     async def call(self, call: Call, name: str, arguments: dict[str, Any]) -> None:
         """Make the call and journal what becomes of it. The connection must not be lost."""
@@ -105,7 +130,7 @@ class Connection:
                 if result.is_error:
                     call.fail(redacted(self._server, as_text(result)))
                 else:
-                    call.succeed(as_text(result))
+                    call.succeed(text.shorten(as_text(result), RESULT_BYTES))
         except SessionNotFoundError:
             self.lost.set()
             call.fail(self._report("refused the call", "its session has expired", "Call again."))

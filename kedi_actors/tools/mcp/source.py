@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +13,10 @@ import trio
 from kedi_actors.actors.role import Tool
 from kedi_actors.actors.services import Services
 from kedi_actors.bridge.threads import run_in_thread
-from kedi_actors.errors import KediError, ProfileError
+from kedi_actors.errors import KediError
 from kedi_actors.policy.mcp_server import McpServer
 from kedi_actors.port import Serve
-from kedi_actors.tools.mcp.tool import McpTool
+from kedi_actors.tools.mcp.tool import Entry, McpTool, fit
 
 if TYPE_CHECKING:
     from kedi_actors.tools.mcp.connection import Connection
@@ -26,13 +27,18 @@ class McpSource:
     _servers: tuple[McpServer, ...]
 
     async def tools(self, services: Services, cwd: Path | None) -> list[Tool]:
-        offers: dict[McpServer, list[McpTool]] = {server: [] for server in self._servers}
+        offers: dict[McpServer, list[Entry]] = {server: [] for server in self._servers}
+        connect = {
+            server: functools.partial(
+                _connect, services, _shared(server), None if server.url else cwd
+            )
+            for server in offers
+        }
         errors: list[KediError] = []
 
         async def gather(server: McpServer) -> None:
-            connect = functools.partial(_connect, services, server, None if server.url else cwd)
             try:
-                offers[server] += [McpTool(entry, connect) for entry in (await connect()).catalog]
+                offers[server] = (await connect[server]()).catalog.offer(server)
             except KediError as error:
                 errors.append(error)
                 nursery.cancel_scope.cancel()
@@ -42,20 +48,27 @@ class McpSource:
                 nursery.start_soon(gather, server)
         if errors:
             raise errors[0]
-        _check_names(offers)
-        return [tool for tools in offers.values() for tool in tools]
+        _tell_apart(list(offers.values()))
+        labels = {server: str(server) for server in offers}
+        return [
+            McpTool(entry, labels[server], connect[server])
+            for server, entries in offers.items()
+            for entry in entries
+        ]
 
 
-def _check_names(offers: dict[McpServer, list[McpTool]]) -> None:
-    # Renaming one would change which of the two an approval handler takes itself to be allowing.
-    owners: dict[str, McpServer] = {}
-    for server, tools in offers.items():
-        for name in (tool.spec.name for tool in tools):
-            if (first := owners.setdefault(name, server)) is not server:
-                raise ProfileError(
-                    f"The MCP servers `{first}` and `{server}` both have a tool named {name!r}. "
-                    "Give each server to a profile of its own."
-                )
+def _shared(server: McpServer) -> McpServer:
+    """Profiles that pick different tools of one server still share its process and its state."""
+    return attrs.evolve(server, tools=None, read_only=False)
+
+
+def _tell_apart(offers: list[list[Entry]]) -> None:
+    """No tool keeps a name that another has, so a handler can't allow one in mistake for it."""
+    counts = Counter(entry.spec.name for entries in offers for entry in entries)
+    for number, entries in enumerate(offers, 1):
+        for index, entry in enumerate(entries):
+            if counts[entry.spec.name] > 1:
+                entries[index] = entry.changed(name=fit(f"mcp{number}_{entry.spec.name}", counts))
 
 
 async def _connect(services: Services, server: McpServer, cwd: Path | None) -> "Connection":
