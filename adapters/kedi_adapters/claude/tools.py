@@ -34,6 +34,7 @@ class Tools:
         withheld = {*self._specs, *(WRITERS if confinement.read_only else ())}
         self.builtins = [name for name in settings.builtin_tools if name not in withheld]
         self.server = Server(SERVER, on_list_tools=self._list, on_call_tool=self._call)
+        self.server.middleware.clear()  # Its own tracing lets a broken sampler hide every tool.
         self.running: set[str] = set()
         """Calls that Claude Code was allowed to run itself, and hasn't reported on."""
         self.waited_for = 0
