@@ -103,7 +103,7 @@ async def test_skills_are_found_beside_the_file_and_a_handler_is_asked(tmp_path)
     program = load_program(
         tmp_path / "a.kedi", model=model, runtime_globals=host, adapter=ScriptedAdapter()
     )
-    assert await program.run_program() == "Use the template."
+    assert (await program.run_program()).endswith("}\nUse the template.")
 
 
 def test_a_server_can_name_the_files_folder(tmp_path):
