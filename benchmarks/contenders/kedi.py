@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager, nullcontext
 
 from benchmarks.contender import Contender
-from kedi_actors import KediRuntime, Profile, observe_agent_events
+from kedi_actors import KediRuntime, Profile, observe_agent_events, tool
 
 
 class Kedi(Contender):
@@ -24,7 +24,9 @@ class Kedi(Contender):
         child, parent = self.models()
         profiles = [
             Profile("parent", model=parent, subagents=["child"], approval="allow"),
-            Profile("child", model=child, tools=self.probe.tools),
+            Profile(
+                "child", model=child, tools=[tool(fn, parallel=True) for fn in self.probe.tools]
+            ),
         ]
         self.runtime = KediRuntime(profiles, adapter=self.adapter, bridge=self.bridge)
         async with observe_agent_events(lambda event: None) if self._observed else nullcontext():

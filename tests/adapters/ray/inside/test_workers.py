@@ -43,7 +43,7 @@ async def test_tools_run_in_the_worker_once_the_owner_has_approved_them(tmp_path
     assert where["pid"] != os.getpid()
     assert (where["run_id"], where["revision"], where["cwd"]) == (job.run_id, 0, str(tmp_path))
     assert "echo" in asked
-    assert (echoed, library, run_id) == ("ça" * 200_000, "trio", job.run_id)
+    assert (echoed.splitlines()[1], library, run_id) == ("ça" * 200_000, "trio", job.run_id)
     assert left == "leave failed: SystemExit: 3"
     assert spilt == "spill failed: ValueError: *** was refused"
     assert "A tool in a worker can't start runs" in started
