@@ -83,6 +83,8 @@ class Setup:
     """The profile's own tools by name, for an adapter that has a `Worker` to run them in."""
     private_paths: tuple[Path, ...] = ()
     """The runtime's stored state, which a backend's own tools may not touch. Some may not exist."""
+    skill_paths: tuple[Path, ...] = ()
+    """The folders of the profile's skills, which a backend's shell must be able to read."""
 
 
 @attrs.frozen(eq=False)

@@ -71,11 +71,12 @@ class Casting:
         own = [HostTool(fn) for fn in profile.tools]
         tools: list[Tool] = [*own]
         instructions = profile.instructions
+        skill_paths: tuple[Path, ...] = ()
         if profile.skills:
             from kedi_actors.tools.skills.shelf import Shelf  # Loads PyYAML.
 
             shelf = Shelf(profile.skills, has_shell=backend.has_shell)
-            instructions = shelf.added_to(instructions)
+            instructions, skill_paths = shelf.added_to(instructions), shelf.paths
             tools += [HostTool(shelf.list_skills), HostTool(shelf.read_skill)]
         sources: list[ToolSource] = []
         if children and profile.workflow == "dynamic":
@@ -98,6 +99,7 @@ class Casting:
                 settings=profile.settings,
                 bodies={tool.spec.name: tool.body for tool in own},
                 private_paths=_state_files(self.commons.state_path),
+                skill_paths=skill_paths,
             ),
             output_for(profile.output_type, None),
             children,

@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -15,7 +15,6 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher
 
 from kedi_actors.port import Port
 from kedi_actors.processes.peer import Peer, open_peer
-from kedi_adapters.claude.confinement import Confinement
 from kedi_adapters.claude.launch import NEVER_SECONDS, SERVER, Launch
 from kedi_adapters.claude.session import Session, text_blocks
 from kedi_adapters.claude.shutdown import shut_down
@@ -129,18 +128,15 @@ class Harness:
         self._stopping = True
         # Shielded because a stop is usually a cancellation. Each step is bounded.
         with trio.CancelScope(shield=True):
-            await shut_down(self._peer.process, mid_call=bool(self.tools.running))
+            await shut_down(self._peer.process)
             await self._client.disconnect()
 
 
 @asynccontextmanager
 async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIterator[Harness]:
     """On exit, however caused, the process, its commands and its files are gone."""
-    with ExitStack() as stack:
-        folder = tempfile.TemporaryDirectory(prefix="kedi-", ignore_cleanup_errors=True)
-        scratch = Path(stack.enter_context(folder)).resolve()  # noqa: ASYNC240
-        confinement = Confinement(port.cwd, port.sandbox == "read-only", scratch / "config")
-        stack.enter_context(confinement.tidied())
+    with tempfile.TemporaryDirectory(prefix="kedi-", ignore_cleanup_errors=True) as scratch:
+        confinement = await launch.confine(port, Path(scratch).resolve())  # noqa: ASYNC240
         tools = Tools(port, launch.settings, confinement)
         command = launch.prepare(session, confinement, tools.builtins, bool(port.output_schema))
         offer, _ = steps = trio.open_memory_channel[Request | None](math.inf)
@@ -153,7 +149,7 @@ async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIte
 
         relay = Relay(receive)
         async with trio.open_nursery() as serving:
-            env = launch.environment(scratch, confinement, await relay.start(serving), relay.token)
+            env = launch.environment(confinement, await relay.start(serving), relay.token)
             async with (
                 open_peer(command, cwd=port.cwd, env=env) as peer,
                 trio.open_nursery() as nursery,

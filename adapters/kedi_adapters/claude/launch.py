@@ -1,7 +1,6 @@
 """From a profile to the command line and environment of Claude Code."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,16 +10,18 @@ import claude_agent_sdk
 import pydantic
 
 from kedi_actors.errors import ProfileError
-from kedi_actors.port import RESULT_TOOL, Setup
-from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement, check_sandbox
+from kedi_actors.port import RESULT_TOOL, Port, Setup
+from kedi_adapters import toolchains
+from kedi_adapters.claude import sandbox
+from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement
 from kedi_adapters.claude.session import Session
 from kedi_adapters.settings import checked_settings
+from kedi_adapters.workspace import LOCALE, Workspace, WorkspaceSettings, inherited
 
 BINARY = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
 SERVER = "host"
 NEVER_SECONDS = 2_000_000  # About the most that its timers hold. The task's deadline comes first.
 
-_INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _SWITCHES = (
     # No traffic but the conversation.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
@@ -44,6 +45,7 @@ _ENVIRONMENT = {
     **dict.fromkeys(_SWITCHES, "1"),
     "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
     "CLAUDE_CODE_MAX_RETRIES": "0",
+    "GIT_DIR": "/dev/null",  # Its own git is unconfined, so it mustn't find a run's repository.
     # The relay hands over a response only once it is whole, and a tool may wait for a child.
     "API_TIMEOUT_MS": str(NEVER_SECONDS * 1000),
     "API_FORCE_IDLE_TIMEOUT": "0",
@@ -57,7 +59,7 @@ _ENVIRONMENT = {
 }
 
 
-class Settings(pydantic.BaseModel, extra="forbid"):
+class Settings(WorkspaceSettings):
     builtin_tools: Sequence[Literal[BUILTIN_TOOLS]] = BUILTIN_TOOLS  # type: ignore[valid-type]
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     max_tokens: pydantic.PositiveInt | None = None
@@ -66,7 +68,7 @@ class Settings(pydantic.BaseModel, extra="forbid"):
 @attrs.frozen
 class Launch:
     model: str
-    instructions: str
+    setup: Setup
     settings: Settings
 
     @classmethod
@@ -87,49 +89,59 @@ class Launch:
                 f"claude-agent-sdk=={claude_agent_sdk.__version__}"
             )
         if SHELL in settings.builtin_tools:
-            await check_sandbox(setup.profile)
-        return cls(model, setup.instructions, settings)
+            await sandbox.check(setup.profile)
+        return cls(model, setup, settings)
+
+    async def confine(self, port: Port, scratch: Path) -> Confinement:
+        workspace = await Workspace.prepare(
+            port.cwd, port.sandbox, self.setup, self.settings, scratch, [BINARY.parent]
+        )
+        return Confinement(workspace)
 
     def prepare(
         self, session: Session, confinement: Confinement, builtins: Sequence[str], structured: bool
     ) -> list[str]:
         """Fill the config folder, and return the command."""
+        workspace = confinement.workspace
         folder = confinement.config / "projects"
-        folder /= claude_agent_sdk.project_key_for_directory(confinement.cwd)
+        folder /= claude_agent_sdk.project_key_for_directory(workspace.cwd)
         folder.mkdir(parents=True)
+        sandbox.temporary(workspace).mkdir()
         if session.messages:
             transcript = "".join(session.transcript(self.model))
             (folder / f"{session.id}.jsonl").write_text(transcript, encoding="utf-8")
         ending = f"\n\nEnd by calling {RESULT_TOOL}." if structured else ""
         prompt = confinement.config / "instructions.txt"
-        prompt.write_text(self.instructions + ending, encoding="utf-8")
+        project = workspace.project_instructions() if self.settings.project_instructions else ""
+        prompt.write_text(self.setup.instructions + project + ending, encoding="utf-8")
+        shell = sandbox.prepare(workspace) if SHELL in builtins else {}
         flags = {
             "input-format": "stream-json",
             "output-format": "stream-json",
             "model": self.model,
-            "system-prompt-file": prompt,
+            # Its own instructions are about coding with its own tools.
+            "append-system-prompt-file" if builtins else "system-prompt-file": prompt,
             "resume" if session.messages else "session-id": session.id,
             "tools": ",".join(builtins),  # An allow-list: several others can start an agent.
             "permission-mode": "dontAsk",  # What our hook hasn't allowed is denied.
             "setting-sources": "",
-            "settings": json.dumps({"sandbox": confinement.sandbox()} if SHELL in builtins else {}),
+            "settings": json.dumps({"permissions": confinement.permissions(), **shell}),
             "mcp-config": json.dumps({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}),
             "effort": self.settings.effort,
         }
         options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        wrapper = confinement.wrapper() if SHELL in builtins else []
-        return [*wrapper, str(BINARY), "--verbose", "--strict-mcp-config", *options]
+        return [str(BINARY), "--verbose", "--strict-mcp-config", *options]
 
-    def environment(
-        self, scratch: Path, confinement: Confinement, relay_port: int, token: str
-    ) -> dict[str, str]:
+    def environment(self, confinement: Confinement, relay_port: int, token: str) -> dict[str, str]:
+        workspace = confinement.workspace
         most = self.settings.max_tokens
         return {
-            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            **inherited(LOCALE),
             **_ENVIRONMENT,
             **({"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(most)} if most else {}),
-            **dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR"), str(scratch)),
-            "PATH": confinement.search_path(),
+            **sandbox.environment(workspace),
+            "HOME": str(workspace.scratch),
+            "PATH": toolchains.SYSTEM_PATH,
             "CLAUDE_CONFIG_DIR": str(confinement.config),
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{relay_port}",
             "ANTHROPIC_API_KEY": token,

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +16,7 @@ from kedi_actors.port import Port, Setup
 from kedi_adapters.codex import hook, sandbox
 from kedi_adapters.codex.home import Home
 from kedi_adapters.settings import checked_settings
+from kedi_adapters.workspace import Workspace, WorkspaceSettings
 
 _OWN_TOOLS = re.compile(
     "Bash|apply_patch|exec|exec_command|mcp|mcp__.*|shell_command|wait|write_stdin"
@@ -28,7 +29,7 @@ _Tokens = Annotated[int, pydantic.Field(gt=0, lt=2**63)]
 _Word = Annotated[str, pydantic.Field(min_length=1)]
 
 
-class Settings(pydantic.BaseModel, extra="forbid", strict=True):
+class Settings(WorkspaceSettings, strict=True):
     """Any other key of Codex's configuration might lift the ceiling."""
 
     model_auto_compact_token_limit: _Tokens | None = None
@@ -42,21 +43,21 @@ class Settings(pydantic.BaseModel, extra="forbid", strict=True):
 @attrs.frozen
 class Config:
     model: str | None
-    instructions: str
-    settings: Mapping[str, Any]
+    setup: Setup
+    settings: Settings
 
     @classmethod
     def of(cls, setup: Setup) -> "Config":
         settings = checked_settings(Settings, setup, "codex")
         _check_names(f"Profile {setup.profile!r}", setup.bodies)
-        return cls(_model_name(setup), setup.instructions, settings.model_dump(exclude_none=True))
+        return cls(_model_name(setup), setup, settings)
 
     def thread(self, port: Port) -> "Thread":
         _check_names("An MCP server", (tool.name for tool in port.tools))  # Known only by now.
-        instructions = self.instructions
+        ending = ""
         # Not `outputSchema`, which makes the provider refuse all but a subset of JSON Schema.
         if schema := port.output_schema:
-            instructions += (
+            ending = (
                 "\n\nYour final message must be one JSON object, with no other text, that matches "
                 f"this JSON Schema: {text.json_line(schema)}"
             )
@@ -69,18 +70,24 @@ class Config:
             }
             for tool in port.tools
         ]
-        return Thread(self, instructions.strip(), tools, port.cwd, port.sandbox)
+        return Thread(self, ending, tools, port.cwd, port.sandbox)
 
 
 @attrs.frozen
 class Thread:
     _config: Config
-    _instructions: str
+    _ending: str
     _tools: list[dict[str, Any]]
     cwd: Path
     _level: str | None
 
-    def parameters(self, home: Home, relay_port: int) -> dict[str, Any]:
+    async def parameters(self, home: Home, relay_port: int) -> dict[str, Any]:
+        setup, settings = self._config.setup, self._config.settings
+        workspace = await Workspace.prepare(
+            self.cwd, self._level, setup, settings, home.path, sandbox.programs(self.cwd)
+        )
+        project = workspace.project_instructions() if settings.project_instructions else ""
+        instructions = (setup.instructions + project + self._ending).strip()
         provider = {
             "name": "kedi",
             "base_url": f"http://127.0.0.1:{relay_port}",
@@ -96,15 +103,18 @@ class Thread:
             "modelProvider": "kedi",
             "cwd": str(self.cwd),
             "ephemeral": True,
-            "developerInstructions": self._instructions or None,
+            "developerInstructions": instructions or None,
             "dynamicTools": self._tools,
             # What Codex calls an approval lifts the sandbox, so ours go through a hook instead.
             "approvalPolicy": "never",
             "permissions": "kedi",
             "config": {
-                **self._config.settings,
+                **settings.model_dump(
+                    exclude=set(WorkspaceSettings.model_fields), exclude_none=True
+                ),
                 "model_providers": {"kedi": provider},
-                "permissions": {"kedi": sandbox.permissions(self._level, self.cwd, home)},
+                "permissions": {"kedi": sandbox.permissions(self._level, workspace)},
+                "shell_environment_policy.set": sandbox.environment(workspace),
                 "projects": {str(self.cwd): {"trust_level": "untrusted"}},
                 "hooks": {"PreToolUse": [_approval_hook(relay_port)]},
                 "bypass_hook_trust": True,

@@ -1,6 +1,5 @@
 """The scratch home that the bundled Codex runs in, so that it finds nothing of the user's."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +8,11 @@ from pathlib import Path
 import attrs
 import codex_cli_bin  # type: ignore[import-untyped]
 
+from kedi_adapters import toolchains
+from kedi_adapters.workspace import LOCALE, inherited
+
 PACKAGE: Path = codex_cli_bin.bundled_package_dir()
 
-_INHERITED = ("PATH", "LANG", "LC_ALL", "TZ")
 _FEATURES_OFF = (
     # These contact hosts other than the provider.
     *("api_key_model_discovery", "apps", "image_generation", "plugins", "remote_plugin"),
@@ -48,17 +49,18 @@ class Home:
     def scratch(cls) -> Iterator["Home"]:
         with tempfile.TemporaryDirectory(prefix="kedi-codex-") as folder:
             self = cls(Path(folder).resolve())
-            for name in ("codex", "tmp"):
+            for name in ("codex", "codex-tmp"):
                 (self.path / name).mkdir()
             yield self
 
     @property
     def env(self) -> dict[str, str]:
-        return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        return inherited(LOCALE) | {
+            "PATH": toolchains.SYSTEM_PATH,
             "HOME": str(self.path),
             "CODEX_HOME": str(self.path / "codex"),
             # Codex won't set up its sandbox helper in a home that is below its TMPDIR.
-            "TMPDIR": str(self.path / "tmp"),
+            "TMPDIR": str(self.path / "codex-tmp"),
             "NO_COLOR": "1",
         }
 

@@ -1,5 +1,6 @@
 """The ceiling, as a Codex permission profile."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,28 @@ import trio
 
 from kedi_actors.errors import ProfileError
 from kedi_actors.processes.peer import open_peer
-from kedi_adapters import credentials
 from kedi_adapters.codex.home import PACKAGE, Home, command
 from kedi_adapters.codex.rpc import ANSWER_SECONDS
+from kedi_adapters.workspace import Workspace
 
 
-def permissions(level: str | None, cwd: Path, home: Home) -> dict[str, Any]:
-    """No level writes outside `cwd`. All that the widest adds is the network."""
-    files = {":root": "read"}
-    if level != "read-only":
-        files[str(cwd)] = "write"
-        # Codex runs what these hold outside the sandbox.
-        for folder in (home.path, PACKAGE, Path(__file__).parent, Path(sys.base_prefix)):
-            if folder.resolve().is_relative_to(cwd):
-                files[str(folder.resolve())] = "read"
-    files |= dict.fromkeys(map(str, credentials.hidden_from(cwd)), "deny")
+def programs(cwd: Path) -> list[Path]:
+    """What Codex runs outside the sandbox. It runs itself inside as well."""
+    hook = (Path(__file__).parent, Path(sys.base_prefix))
+    return [PACKAGE, *(folder for folder in hook if folder.resolve().is_relative_to(cwd))]
+
+
+def permissions(level: str | None, workspace: Workspace) -> dict[str, Any]:
+    files: dict[str, Any] = {":minimal": "read"}
+    files |= {str(path): {".": right} for path, right in workspace.mounts().items()}
     return {"filesystem": files, "network": {"enabled": level == "danger-full-access"}}
+
+
+def environment(workspace: Workspace) -> dict[str, str]:
+    """The shell's. Codex tells its model to search with the `rg` that it bundles."""
+    shell = workspace.environment
+    path = [shell.get("PATH", os.defpath), str(PACKAGE / "codex-path")]
+    return shell | {"PATH": os.pathsep.join(path)}
 
 
 async def check(profile: str) -> None:

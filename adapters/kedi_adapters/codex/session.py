@@ -71,7 +71,8 @@ class Session:
                 self.rpc = Rpc(self._peer)
                 nursery.start_soon(self._read)
                 try:
-                    await self._open(thread.parameters(home, await relay.start(nursery)), history)
+                    parameters = await thread.parameters(home, await relay.start(nursery))
+                    await self._open(parameters, history)
                 except CodexError as error:
                     self._failure = error
                 offer(self)

@@ -1,11 +1,12 @@
-import os
-import subprocess
+import re
+import socket
 from pathlib import Path
 
 import pytest
 
 from kedi_actors import ApprovalDecision, BudgetExceeded, ProfileError, SubagentUsageLimits
-from tests.adapters.harnesses.fixtures import names
+from kedi_adapters import toolchains
+from tests.adapters.harnesses.fixtures import git, names
 from tests.conformance.fixtures import TASK
 from tests.model_server import Call
 
@@ -16,11 +17,6 @@ def shell(command, **options):
 
 def write(path, content="new"):
     return Call("Write", file_path=str(path), content=content)
-
-
-def git(folder, *words):
-    who = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
-    subprocess.run(["git", *who, *words], cwd=folder, check=True, capture_output=True)
 
 
 async def results(scenario, calls, **options):
@@ -104,19 +100,36 @@ async def test_no_child_writes_outside_its_cwd(scenario, project, sandbox):
     ]
     ended = await results(scenario, calls, cwd=project, sandbox=sandbox)
     for result in ended:
-        assert ("Read-only file" if result.name == "Bash" else "not a plain path") in result.text
+        refusal = (
+            "Read-only file|No such|nonexistent" if result.name == "Bash" else "not a plain path"
+        )
+        assert re.search(refusal, result.text)
     assert list(outside.rglob("*")) == [outside / "deep"]
 
 
-async def test_a_worktree_does_not_open_its_repository_to_the_shell(scenario, project):
-    tree = project.parent / "tree"
-    for words in (["init"], ["commit", "--allow-empty", "-m", "a"], ["worktree", "add", tree]):
-        git(project, *words)
-    before = set(project.rglob("*"))
-    branched, log = await results(scenario, [shell("git branch new"), shell("git log")], cwd=tree)
-    assert "Read-only file system" in branched.text
-    assert not log.is_error
-    assert set(project.rglob("*")) == before
+async def test_the_file_tools_cannot_plant_what_the_users_programs_would_run(scenario, project):
+    git(project, "init")
+    (project / ".mcp.json").write_text("{}")
+    paths = [".git/hooks/pre-commit", ".git/config", ".git/commondir", ".mcp.json"]
+    ended = await results(scenario, list(map(write, paths)), cwd=project)
+    assert ["Write was denied" in result.text for result in ended] == [True] * 4
+
+
+async def test_the_shell_cannot_reach_a_daemon_through_its_socket(scenario, project, monkeypatch):
+    monkeypatch.chdir(project)
+    connect = "import socket; socket.socket(socket.AF_UNIX).connect('daemon')"
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind("daemon")
+        daemon.listen()
+        [tried] = await results(scenario, [shell(f'python3 -c "{connect}"')], cwd=project)
+    assert "Operation not permitted" in tried.text
+
+
+@pytest.mark.parametrize(("tools", "coding"), [(["Read", "Edit"], True), ([], False)])
+async def test_its_own_coding_instructions_come_with_its_own_tools(scenario, tools, coding):
+    script = scenario.profile("coder", "Done.", settings={"builtin_tools": tools})
+    await scenario.run("coder")
+    assert ("software engineering" in script.requests[0].system) == coding
 
 
 async def test_an_edit_is_used_but_cannot_lead_outside(scenario, project):
@@ -168,16 +181,6 @@ async def test_the_shell_sees_no_key_and_cannot_reach_the_provider(scenario, pro
     assert scenario.server.requests[0].headers["x-api-key"] == "dummy-anthropic-key"
 
 
-async def test_a_program_in_the_cwd_is_never_run_unconfined(scenario, project, monkeypatch):
-    for name in ("git", "rg", "socat"):
-        (project / name).write_text(f"#!/bin/sh\ntouch {project.parent}/ran\n")
-        (project / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project}:{os.environ['PATH']}")
-    [path] = await results(scenario, [shell("echo $PATH")], cwd=project)
-    assert str(project) not in path.text
-    assert names(project.parent) == ["project"]
-
-
 async def test_built_in_calls_count_against_the_limit(scenario, project):
     limits = SubagentUsageLimits(tool_calls_limit=2)
     calls = [write(f"{number}.txt") for number in range(3)]
@@ -191,11 +194,11 @@ async def test_built_in_calls_count_against_the_limit(scenario, project):
 async def test_a_missing_sandbox_fails_the_start_unless_there_is_no_shell(
     scenario, project, monkeypatch
 ):
-    monkeypatch.setenv("PATH", str(project))
+    monkeypatch.setattr(toolchains, "SYSTEM_PATH", str(project))
     scenario.profile("coder")
     script = scenario.profile("reader", "Fine.", settings={"builtin_tools": ["Read"]})
     async with scenario.scope() as agents:
-        with pytest.raises(ProfileError, match="apt-get install bubblewrap socat"):
+        with pytest.raises(ProfileError, match="apt-get install bubblewrap"):
             await agents.start("coder", TASK)
         await (await agents.start("reader", TASK)).wait()
     assert set(script.requests[0].tools) == {"Read"}

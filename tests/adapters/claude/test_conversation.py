@@ -164,7 +164,7 @@ async def test_settings_reach_the_request(scenario):
     ("options", "cause"),
     [
         ({"model": "openai:gpt-5.6-luna"}, "name of an Anthropic model"),
-        ({"settings": {"temperature": 0}}, "'temperature'.*takes builtin_tools"),
+        ({"settings": {"temperature": 0}}, "'temperature'.*takes .*builtin_tools"),
         ({"settings": {"builtin_tools": ["Agent"]}}, "'builtin_tools'.*'Bash'"),
     ],
 )

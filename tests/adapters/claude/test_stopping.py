@@ -8,18 +8,12 @@ import trio.testing
 from kedi_actors import SubagentFailed, tool
 from kedi_adapters.claude import harness, launch
 from tests.adapters.claude.processes import working_in
-from tests.adapters.harnesses.fixtures import names
+from tests.adapters.harnesses.fixtures import appeared, names
 from tests.conformance.fixtures import TASK, order
 from tests.model_server import Call, Hold
 
 REDIRECT = "Look at the restores instead."
 STUBBORN = "trap '' TERM; setsid sleep 600 & echo > started; sleep 600"
-
-
-async def started(project):
-    with trio.fail_after(30):
-        while not await trio.Path(project / "started").exists():  # noqa: ASYNC110
-            await trio.sleep(0.01)
 
 
 async def test_cancel_leaves_no_command_process_or_file(scenario, project, monkeypatch):
@@ -30,7 +24,7 @@ async def test_cancel_leaves_no_command_process_or_file(scenario, project, monke
         )
         async with scenario.scope(fail_closed=False) as agents:
             job = await agents.start("coder", TASK)
-            await started(project)
+            await appeared(project / "started")
             assert "sleep" in [process.name() for process in working_in(project)]
             await job.cancel()
             assert (job.status, working_in(project)) == ("cancelled", [])
@@ -48,7 +42,7 @@ async def test_a_redirect_tells_the_truth_about_each_built_in_call(scenario, pro
     again = Hold("Fine.")
     script = scenario.profile("coder", calls, again, cwd=project, approval="allow")
     async with scenario.running("coder") as job:
-        await started(project)
+        await appeared(project / "started")
         old = working_in(project)
         await job.send(REDIRECT, interrupt=True)
         request = await again.reached()

@@ -15,6 +15,7 @@ from kedi_actors import (
     SubagentFailed,
     SubagentUsageLimits,
 )
+from kedi_adapters import toolchains
 from kedi_adapters.codex import config, hook
 from tests.adapters.codex.fixtures import (
     SCRIPTING,
@@ -139,7 +140,7 @@ async def test_codex_has_no_key_and_its_commands_no_network(scenario, server, cw
 
 async def test_codexs_own_home_is_read_only_even_inside_the_cwd(scenario, cwd, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(cwd))
-    step = shell(SCRIPTING, "touch a ~/codex/b")
+    step = shell(SCRIPTING, "touch a ~/../codex/b")
     requests = scenario.profile("coder", step, "Done.", cwd=cwd, approval="allow").requests
     await scenario.run("coder")
     assert "codex/b': Read-only file system" in requests[1].results[0].text
@@ -169,7 +170,7 @@ async def test_a_sandbox_that_does_not_work_fails_the_start(scenario, tmp_path, 
         "echo 'bwrap: No permissions to create a namespace' >&2; exit 1\n"
     )
     bwrap.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(toolchains, "SYSTEM_PATH", str(tmp_path))
     scenario.profile("coder", "Done.")
     with pytest.raises(ProfileError, match=r"install bubblewrap.*No permissions"):
         await scenario.run("coder")

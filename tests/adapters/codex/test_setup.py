@@ -48,7 +48,7 @@ async def test_nothing_of_the_users_or_the_projects_leaks_in(scenario, cwd, tmp_
     async with scenario.scope() as agents:
         await (await agents.start("coder", "Use $tidy on @AGENTS.md.")).wait()
     assert "PLANTED" not in json.dumps(script.requests[-1].body)
-    assert "Read-only file system" in script.requests[-1].text
+    assert "exit_code" in script.requests[-1].results[0].text
     assert not marker.exists()
 
 
