@@ -3,6 +3,7 @@
 from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.actors.task import SubagentResult
 from kedi_actors.bridge.feeds import AgentEventChannel, AsyncAgentEventQueue
+from kedi_actors.bridge.tracker import detached
 from kedi_actors.errors import (
     BudgetExceeded,
     CapabilityError,
@@ -75,6 +76,7 @@ __all__ = [
     "UnobservedWork",
     "compile_program",
     "current_run",
+    "detached",
     "observe_agent_events",
     "tool",
 ]

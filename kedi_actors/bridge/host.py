@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import sniffio
 import trio
 
-from kedi_actors.bridge import loops
+from kedi_actors.bridge import hooks, loops
 from kedi_actors.bridge.crossing import CrossLoopCall, CrossLoopContext, Signal, post
 from kedi_actors.bridge.sides import CLOSE_SECONDS, Loop, Side, TrioSide
 from kedi_actors.bridge.trio_thread import TrioThread
@@ -28,6 +28,7 @@ class Host:
     def __init__(
         self, library: Library, token: trio.lowlevel.TrioToken, loop: Loop | loops.Bridge
     ) -> None:
+        hooks.install()
         self.library = library
         self.token = token
         self._loop: Loop | loops.Bridge | None = loop
@@ -119,7 +120,7 @@ class _Companion:
             if other._raw.is_closed():  # Closed without the usual shutdown.
                 other._stop()
         self._raw: asyncio.AbstractEventLoop = raw
-        self._loop = Loop(raw)
+        self._loop = Loop(raw, is_bridge=False)
         self._stopped = Signal()
         self._thread = TrioThread("kedi-trio", self._stopped.set)
         self.host = Host("asyncio", self._thread.token, self._loop)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from kedi_actors.bridge import job, ledger
+from kedi_actors.bridge import job, ledger, loop_hooks
 from kedi_actors.log import logger
 
 T = TypeVar("T")
@@ -25,8 +25,8 @@ class Side(abc.ABC):
         self._opening = trio.Lock()
 
     @abc.abstractmethod
-    async def run(self, fn: Callable[[], Awaitable[T]], label: str) -> T:
-        """From Trio, run `fn` on this side."""
+    async def run(self, fn: Callable[[], Awaitable[T]], label: str, *, is_call: bool = False) -> T:
+        """From Trio, run `fn` on this side. A call, if it returns, releases what it started."""
 
     async def keep(self, key: Hashable, resource: AbstractAsyncContextManager[T]) -> T:
         """From Trio, enter `resource` on this side unless `key` is already kept."""
@@ -55,7 +55,7 @@ class Side(abc.ABC):
 
 
 class TrioSide(Side):
-    async def run(self, fn: Callable[[], Awaitable[T]], label: str) -> T:
+    async def run(self, fn: Callable[[], Awaitable[T]], label: str, *, is_call: bool = False) -> T:
         return await fn()
 
     async def close_with_the_run(self) -> None:
@@ -68,11 +68,11 @@ class TrioSide(Side):
 
 
 class Loop(Side):
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, *, is_bridge: bool = True) -> None:
         super().__init__()
         self._loop = loop
-        job.instrument(loop)
+        loop_hooks.install(loop, is_bridge)
 
-    async def run(self, fn: Callable[[], Awaitable[T]], label: str) -> T:
+    async def run(self, fn: Callable[[], Awaitable[T]], label: str, *, is_call: bool = False) -> T:
         """On cancellation this returns at once, and the ledger lists the job until it ends."""
-        return await job.Job[T](self._loop).run(fn, label)
+        return await job.Job[T](self._loop, label, is_call).run(fn)

@@ -21,12 +21,15 @@ def run_async(
 ) -> Awaitable[Any]:
     """Inside an attempt, await `fn()` on `library`, which defaults to the host's."""
     # Not `async def`, which would add a frame to every parked tool.
-    host = current_host.get()
-    return fn() if (library or host.library) == "trio" else _bridged(host, fn, label)
+    return fn() if runs_on_trio(library) else _bridged(current_host.get(), fn, label)
+
+
+def runs_on_trio(library: Library | None) -> bool:
+    return (library or current_host.get().library) == "trio"
 
 
 async def _bridged(host: Host, fn: Callable[[], Awaitable[Any]], label: str) -> Any:
-    return await (await host.side("asyncio")).run(fn, label)
+    return await (await host.side("asyncio")).run(fn, label, is_call=True)
 
 
 async def ask(fn: Callable[..., Any], question: object, label: str) -> Any:

@@ -9,6 +9,7 @@ from subprocess import PIPE
 import trio
 
 from kedi_actors import text
+from kedi_actors.bridge.tracker import detached
 from kedi_actors.errors import ProfileError
 from kedi_actors.processes.process_tree import stop_tree
 
@@ -106,15 +107,16 @@ async def open_peer(
 ) -> AsyncIterator[Peer]:
     """On exit, however caused, the process and its children are gone. `env` is all that it gets."""
     try:
-        process = await trio.lowlevel.open_process(
-            list(command),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            cwd=cwd,
-            env=env,
-            start_new_session=True,  # One tree to stop, and Ctrl-C is for the host to handle.
-        )
+        with detached():  # It's this block's to stop, even if a tool's run needed it first.
+            process = await trio.lowlevel.open_process(
+                list(command),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,  # One tree to stop, and Ctrl-C is for the host to handle.
+            )
     except OSError as error:
         hint = ". Give its arguments separately" if " " in command[0] else ""
         raise ProfileError(f"{error.strerror}: {error.filename!r}{hint}") from None

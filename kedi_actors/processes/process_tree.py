@@ -8,6 +8,7 @@ import psutil
 import trio
 
 from kedi_actors.bridge.threads import run_in_thread
+from kedi_actors.processes.commands import is_alive
 
 STEP_SECONDS = 1.0
 
@@ -54,11 +55,5 @@ async def signal_and_wait(tree: list[psutil.Process], number: int) -> None:
             member.send_signal(number)
     with trio.move_on_after(STEP_SECONDS):
         # Nothing announces the end of a process that isn't our own child.
-        while tree := [member for member in tree if _is_alive(member)]:  # noqa: ASYNC110
+        while tree := [member for member in tree if is_alive(member)]:  # noqa: ASYNC110
             await trio.sleep(0.005)
-
-
-def _is_alive(member: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
-    return False

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,10 @@ import pydantic_core
 import trio
 
 from kedi_actors.actors.journal import current_call
+from kedi_actors.bridge import tracker
 from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.threads import run_in_thread
-from kedi_actors.bridge.user_code import run_async
+from kedi_actors.bridge.user_code import run_async, runs_on_trio
 from kedi_actors.port import Entry
 
 
@@ -26,26 +28,39 @@ class Body:
     def __call__(self, call: Entry, arguments: dict[str, Any]) -> Awaitable[None]:
         current_call.set(call)
         label = f"tool {self._name!r}"
-        if self._is_async:
-            return run_async(partial(self._await, call, arguments), label, self._library)
-        return run_in_thread(partial(self._call, call, arguments), label)
+        if not self._is_async:
+            return run_in_thread(partial(self._call, call, arguments), label)
+        if runs_on_trio(self._library):
+            return self._await(call, arguments, tracker.Tracker(label))
+        # A thread and an asyncio job each bring a tracker of their own.
+        return run_async(partial(self._await, call, arguments, nullcontext()), label, "asyncio")
 
     # These two run where the tool does, and journal its result before anything else can happen.
 
     @trio.lowlevel.disable_ki_protection
-    async def _await(self, call: Entry, arguments: dict[str, Any]) -> None:
+    async def _await(
+        self, call: Entry, arguments: dict[str, Any], tracking: AbstractContextManager[None]
+    ) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(await self._fn(arguments)))
+            with tracking:
+                call.succeed(_caveat(_as_text(await self._fn(arguments))))
         except Exception as error:
             call.crash(error)
 
     def _call(self, call: Entry, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_as_text(self._fn(arguments)))
+            call.succeed(_caveat(_as_text(self._fn(arguments))))
         except Exception as error:
             call.crash(error)
+
+
+def _caveat(result: str) -> str:
+    """A tool that doesn't check how its command exited would pass half a job off as a whole one."""
+    if (tracking := tracker.current()) and tracking.forced:
+        return f"Its commands were ended by a stop: effects unknown. It then returned: {result}"
+    return result
 
 
 def _as_text(value: object) -> str:
