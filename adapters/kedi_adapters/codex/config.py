@@ -78,14 +78,16 @@ class Thread:
     _config: Config
     _ending: str
     _tools: list[dict[str, Any]]
-    cwd: Path
+    _cwd: Path
     _level: str | None
 
-    async def parameters(self, home: Home, relay_port: int) -> dict[str, Any]:
+    async def workspace(self, home: Home) -> Workspace:
         setup, settings = self._config.setup, self._config.settings
-        workspace = await Workspace.prepare(
-            self.cwd, self._level, setup, settings, home.path, sandbox.programs(self.cwd)
-        )
+        programs = sandbox.programs(self._cwd)
+        return await Workspace.prepare(self._cwd, self._level, setup, settings, home.path, programs)
+
+    def parameters(self, workspace: Workspace, relay_port: int) -> dict[str, Any]:
+        setup, settings = self._config.setup, self._config.settings
         project = workspace.project_instructions() if settings.project_instructions else ""
         instructions = (setup.instructions + project + self._ending).strip()
         provider = {
@@ -101,7 +103,7 @@ class Thread:
         return {
             "model": self._config.model,
             "modelProvider": "kedi",
-            "cwd": str(self.cwd),
+            "cwd": str(self._cwd),
             "ephemeral": True,
             "developerInstructions": instructions or None,
             "dynamicTools": self._tools,
@@ -115,7 +117,7 @@ class Thread:
                 "model_providers": {"kedi": provider},
                 "permissions": {"kedi": sandbox.permissions(self._level, workspace)},
                 "shell_environment_policy.set": sandbox.environment(workspace),
-                "projects": {str(self.cwd): {"trust_level": "untrusted"}},
+                "projects": {str(self._cwd): {"trust_level": "untrusted"}},
                 "hooks": {"PreToolUse": [_approval_hook(relay_port)]},
                 "bypass_hook_trust": True,
                 # A script that yields would spend requests on polling for a slow host tool.

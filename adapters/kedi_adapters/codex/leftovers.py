@@ -1,6 +1,7 @@
 """Leftovers: the commands and scripts that Codex lets outlive their turn."""
 
 import signal
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +16,12 @@ _PROTECTED = (".agents", ".aws", ".codex", ".git")
 class Leftovers:
     """What there may be. Most turns leave nothing, and looking takes time."""
 
-    def __init__(self, cwd: Path) -> None:
+    def __init__(self, writable: Iterable[Path]) -> None:
         self.commands: set[str] = set()
         self.scripts = False
         # The sandbox makes these as mount points, and removes them only if it ends by itself.
-        self._mount_points = [cwd / name for name in _PROTECTED if not (cwd / name).exists()]
+        places = (folder / name for folder in writable for name in _PROTECTED)
+        self._mount_points = [place for place in places if not place.exists()]
 
     async def end(self, codex: trio.Process) -> None:
         """Codex's own cleanup spares scripts, and doesn't wait for commands to end."""

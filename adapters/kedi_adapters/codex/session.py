@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
 import attrs
@@ -17,6 +16,7 @@ from kedi_adapters.codex.leftovers import Leftovers
 from kedi_adapters.codex.rpc import CodexError, Json, Refused, Rpc
 from kedi_adapters.codex.transcript import Transcript
 from kedi_adapters.relay import Relay, Request
+from kedi_adapters.workspace import Workspace
 
 
 class Listener(Protocol):
@@ -43,11 +43,11 @@ class Session:
     rpc: Rpc
     _peer: Peer
 
-    def __init__(self, cwd: Path) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self.transcript = Transcript()
         self.listener: Listener | None = None
         """Without one, nothing that Codex asks for is granted."""
-        self.leftovers = Leftovers(cwd)
+        self.leftovers = Leftovers(workspace.paths("write"))
         self._thread_id = ""
         self._failure: CodexError | None = None
         self._turn: _Progress | None = None
@@ -60,9 +60,10 @@ class Session:
     async def serve(
         cls, thread: Thread, history: list[Json] | None, offer: Callable[["Session"], None]
     ) -> None:
-        self = cls(thread.cwd)
-        relay = Relay(self._on_request)
         with Home.scratch() as home:
+            workspace = await thread.workspace(home)
+            self = cls(workspace)
+            relay = Relay(self._on_request)
             env = home.env | {hook.TOKEN_VARIABLE: relay.token}
             async with (
                 open_peer(command("app-server"), cwd=home.path, env=env) as self._peer,
@@ -71,7 +72,7 @@ class Session:
                 self.rpc = Rpc(self._peer)
                 nursery.start_soon(self._read)
                 try:
-                    parameters = await thread.parameters(home, await relay.start(nursery))
+                    parameters = thread.parameters(workspace, await relay.start(nursery))
                     await self._open(parameters, history)
                 except CodexError as error:
                     self._failure = error

@@ -144,3 +144,18 @@ async def test_instructions_that_cannot_be_loaded_fail_the_run(
     with pytest.raises(SubagentFailed, match=f"AGENTS.md can't be loaded.*{problem}"):
         await scenario.run("coder")
     assert not scenario.server.requests
+
+
+async def test_a_command_that_is_cut_off_leaves_no_mount_point(scenario, home, repository):
+    git(repository, "worktree", "add", tree := home / "tree")
+    plant(tree, {"data/table.csv": "1,2"})
+    before = set(home.rglob("*"))
+    scenario.profile(
+        "coder", scenario.shell("touch started; sleep 600"), cwd=tree, approval="allow"
+    )
+    async with scenario.scope(False, subagent_state_path=tree / "data/state.json") as agents:
+        job = await agents.start("coder", "Wait.")
+        await appeared(tree / "started")
+        await job.cancel()
+    new = {path.name for path in set(home.rglob("*")) - before} - {"state.json.lock"}
+    assert new == {"started", "state.json", "state.json.d"}
