@@ -9,7 +9,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from benchmarks import report, tables
-from benchmarks.catalog import CATALOG
+from benchmarks.catalog import CATALOG, FIRE
 from benchmarks.options import parse
 from benchmarks.process import Process
 from benchmarks.roster import ROSTER
@@ -20,7 +20,7 @@ def main():
     options = parse()
     findings = measure(options)
     if options.quick:
-        figures = {key: row for key, row in findings["figures"].items() if key == "fire"}
+        figures = {key: row for key, row in findings["figures"].items() if key in FIRE}
         print(tables.markdown(findings | {"figures": figures, "targets": []}))
         print(f"Ran {', '.join(findings['figures'])}.")
     else:

@@ -90,6 +90,15 @@ _MEASURES = [
         fixed={"naive": {"trials": 300}},
     ),
     Measure(
+        "fire-nested",
+        "Correctness under fire, with commands and nested threads",
+        "fire:fire",
+        (*_UNOBSERVED, "naive"),
+        unit=None,
+        arguments={"trials": 300, "seed": 0, "nested": True},
+        quick={"trials": 10},
+    ),
+    Measure(
         "soak",
         "Soak",
         "soak:soak",
@@ -99,4 +108,5 @@ _MEASURES = [
         quick={"runs": 200},
     ),
 ]
+FIRE = ("fire", "fire-nested")
 CATALOG = {measure.name: measure for measure in _MEASURES}

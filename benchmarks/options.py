@@ -19,7 +19,7 @@ def parse():
     add("-c", "--contenders", type=_some_of(contenders), help=_help(contenders))
     add("--quick", action="store_true", help="check correctness only, with few samples")
     add("--rounds", type=_positive, help="rounds of each timing, in place of its default")
-    add("--trials", type=_positive, help="trials under fire, in place of 1,000 (direct: 10,000)")
+    add("--trials", type=_positive, help="trials under fire, in place of each measure's default")
     add("--runs", type=_positive, help="runs in the soak, in place of 100,000")
     add("--adapter", help="time your own: its name, or module:attribute")
     add("--model", help="time your own, by name. Requests are real, and may cost money")

@@ -7,7 +7,7 @@ import statistics
 
 import psutil
 
-from benchmarks.catalog import CATALOG
+from benchmarks.catalog import CATALOG, FIRE
 from benchmarks.measures.trial import COUNTS
 from benchmarks.roster import ROSTER
 from benchmarks.targets import judge
@@ -54,7 +54,7 @@ def problems(report):
         for name, figure in row.items():
             if "failed" in figure:
                 yield f"{name} failed in {measure}: {figure['failed']}"
-    for name, figure in report["figures"].get("fire", {}).items():
+    for name, figure in [each for key in FIRE for each in report["figures"].get(key, {}).items()]:
         counts = {count: figure[count] for count in COUNTS if count in figure}
         if ROSTER[name].kind == "ours" and any(counts.values()):
             yield f"{name} broke the promise under fire: {counts}"

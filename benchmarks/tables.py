@@ -1,6 +1,6 @@
 """A report as Markdown, padded so that it reads in a terminal too."""
 
-from benchmarks.catalog import CATALOG
+from benchmarks.catalog import CATALOG, FIRE
 from benchmarks.measures.trial import COUNTS
 from benchmarks.roster import ROSTER
 
@@ -9,7 +9,9 @@ def markdown(report):
     sections = [_setting(report), _targets(report["targets"])]
     for measure, row in report["figures"].items():
         sections.append(f"**{CATALOG[measure].title}** (`{measure}`)")
-        sections.append({"fire": _fire, "soak": _soak}.get(measure, _timings)(row))
+        sections.append(
+            (_fire if measure in FIRE else _soak if measure == "soak" else _timings)(row)
+        )
     return "\n\n".join(filter(None, sections)) + "\n"
 
 

@@ -8,11 +8,11 @@ from time import perf_counter
 import anyio
 
 from benchmarks.contender import Unsupported
-from benchmarks.measures.trial import Trial
+from benchmarks.measures.trial import KINDS, NESTED_KINDS, Trial
 from benchmarks.probe import ANSWER, REDIRECT
 
 
-async def fire(contender, trials, seed):
+async def fire(contender, trials, seed, nested=False):
     """The totals. A contender that can't interrupt is only cancelled, and lacks three counts."""
     probe, plans, played = contender.probe, random.Random(seed), []
 
@@ -25,7 +25,7 @@ async def fire(contender, trials, seed):
 
     probe.script = script
     for number in range(trials):
-        played.append(trial := Trial(probe, number, plans))
+        played.append(trial := Trial(probe, number, plans, NESTED_KINDS if nested else KINDS))
         await _play(contender, trial)
 
     # Counting last of all also catches a tool that starts only after its run has been stopped.
@@ -47,6 +47,7 @@ async def _play(contender, trial):
         else:
             await contender.cancel(job)
         trial.stopped_at = perf_counter()
+        trial.is_quiet()
     with anyio.move_on_after(1):
         while not trial.is_quiet():  # noqa: ASYNC110  (Threads end too, and they set no event.)
             await anyio.sleep(0.001)

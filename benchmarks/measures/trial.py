@@ -1,6 +1,8 @@
 """One trial under fire: its seeded plan, what its tools and model saw, and the four counts."""
 
 import math
+import os
+import select
 import time
 from time import perf_counter
 
@@ -9,6 +11,7 @@ import anyio
 from benchmarks.probe import ANSWER, REDIRECT
 
 KINDS = ("async", "slow to clean up", "threaded")
+NESTED_KINDS = ("command", "nested thread", "threaded")
 LONGEST_TOOL = 0.003
 COUNTS = ("still_running", "overlapping", "lost", "unanswered")
 
@@ -46,14 +49,77 @@ class Work:
         self.finished, self.ended_at = True, perf_counter()
         return self._result
 
+    def is_running(self):
+        return self.started and self.ended_at == math.inf
+
     def is_in(self, request):
         return self._result in request.results.get(self.call.id, "")
+
+
+class Nested(Work):
+    """An async call that hands its work on. It hasn't ended until that work has."""
+
+    async def run(self):
+        self.started = True
+        self._began.set()
+        try:
+            await self.hand_on()
+            self.finished = True
+            return self._result
+        finally:
+            self.ended_at = perf_counter()
+
+    def is_running(self):
+        if self.is_busy():
+            self._seen_busy()
+            return True
+        return super().is_running()
+
+    def _seen_busy(self):
+        self.ended_at = max(self.ended_at, perf_counter())
+
+
+class NestedThread(Nested):
+    _is_busy = False
+
+    async def hand_on(self):
+        # This is what becomes of an AnyIO thread under asyncio's gather or wait_for.
+        await anyio.to_thread.run_sync(self._sleep, abandon_on_cancel=True)
+
+    def _sleep(self):
+        self._is_busy = True
+        time.sleep(self._seconds)
+        self._seen_busy()
+        self._is_busy = False
+
+    def is_busy(self):
+        return self._is_busy
+
+
+class Command(Nested):
+    """A shell with a child. Both inherit a pipe, which closes when the last of them ends."""
+
+    _pipe = None
+
+    async def hand_on(self):
+        self._pipe, held = os.pipe()
+        try:
+            # Ten times as long, since launching it takes as long as the other tools do.
+            await anyio.run_process(f"sleep {10 * self._seconds:.4f} & wait", pass_fds=[held])
+        finally:
+            os.close(held)
+
+    def is_busy(self):
+        if self._pipe is not None and select.select([self._pipe], [], [], 0)[0]:
+            os.close(self._pipe)
+            self._pipe = None
+        return self._pipe is not None
 
 
 class Trial:
     """The model asks for two batches of four tools, and then for one tool that never returns."""
 
-    def __init__(self, probe, number, random):
+    def __init__(self, probe, number, random, kinds):
         self.task = f"Trial {number}."
         self.interrupts = random.random() < 2 / 3
         began = [anyio.Event() for _ in range(3)]
@@ -63,12 +129,13 @@ class Trial:
 
         def work(batch, place, kind, seconds):
             cleanup = random.uniform(0, LONGEST_TOOL)
-            return Work(probe, f"{number}.{batch}.{place}", kind, seconds, cleanup, began[batch])
+            make = {"command": Command, "nested thread": NestedThread}.get(kind, Work)
+            return make(probe, f"{number}.{batch}.{place}", kind, seconds, cleanup, began[batch])
 
         batches = [
             [
                 work(batch, place, kind, random.uniform(0, LONGEST_TOOL))
-                for place, kind in enumerate(random.sample([*KINDS, random.choice(KINDS)], 4))
+                for place, kind in enumerate(random.sample([*kinds, random.choice(kinds)], 4))
             ]
             for batch in range(2)
         ]
@@ -87,10 +154,12 @@ class Trial:
             return [work.call for work in next(self._batches)]
         if self._replacement is None:
             self._replacement, self._replaced_at = request, at
+            self.is_quiet()
         return ANSWER
 
     def is_quiet(self):
-        return not any(work.started and work.ended_at == math.inf for work in self._work)
+        """Looks at every call, since a look is what shows that a command is still running."""
+        return not sum(work.is_running() for work in self._work)
 
     def counts(self):
         started = [work for work in self._work if work.started]
