@@ -150,8 +150,7 @@ class Tracker:
         """The call's cleanup may kill a parent, and an orphan with no mark couldn't be found."""
         if self.cancelled_at is None:
             self.cancelled_at = trio.current_time()
-            if commands := self.commands:
-                commands.find(_process_table(), orphans=False)
+            self._find_commands(orphans=False)
 
     def kill(self) -> None:
         if self.commands:
@@ -159,8 +158,7 @@ class Tracker:
             self.stop(grace=0)
 
     def _force(self) -> bool:
-        commands = self.commands
-        if not (commands and commands.find(_process_table())):
+        if not self._find_commands(orphans=True):
             return False
         self.forced = True
         # SIGKILL has to come within the next bound, which is as long as the one that has passed.
@@ -168,14 +166,22 @@ class Tracker:
         self.stop(min(GRACE_SECONDS, bound / 2))
         return True
 
+    def _find_commands(self, *, orphans: bool) -> bool:
+        commands = self.commands
+        try:
+            return bool(commands and commands.find(_process_table(), orphans=orphans))
+        except OSError:  # Out of file descriptors, say, which mustn't break a teardown.
+            return True
+
     def _list_lazily(self) -> None:
         if self._work is None and not self._closed:
             self._label = f"what {self._label} started"
             self.begin()
 
     def _unlist(self) -> None:
-        if self._work:
-            self._work.end()
+        work, self._work = self._work, None
+        if work:
+            work.end()
 
     # Around a call that runs on Trio. Most start nothing, and never need a line in the ledger.
 

@@ -69,7 +69,7 @@ class Commands:
 
     def add(self, pid: int) -> None:
         """Add a process that was just launched, before anything can have freed its pid."""
-        with self._lock, suppress(psutil.Error):
+        with self._lock, suppress(psutil.Error, OSError):
             self._known.append(psutil.Process(pid))
 
     def find(self, table: ProcessTable, *, orphans: bool = True) -> list[psutil.Process]:

@@ -194,6 +194,26 @@ def test_a_pid_that_has_gone_to_another_process_is_not_signalled():
         stranger.kill()
 
 
+def test_a_stop_gets_through_though_the_process_table_cannot_be_read_at_first(
+    sleepers, monkeypatch
+):
+    read, failures = psutil._ppid_map, [OSError("Too many open files")] * 3
+
+    def fail_at_first():
+        if failures:
+            raise failures.pop()
+        return read()
+
+    monkeypatch.setattr(psutil, "_ppid_map", fail_at_first)
+
+    @on_trio
+    async def build():
+        await with_trio(f"{sleepers.command}; true")
+
+    assert Host("thread").redirected(build, sleepers.started(), sleepers.alive)[0] == []
+    assert not failures
+
+
 def test_a_command_gets_its_environment_and_outside_a_call_nothing_more(host):
     def names():
         return subprocess.check_output(["/usr/bin/env"], env={"A": "1"}, text=True).split()
