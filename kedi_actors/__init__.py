@@ -1,8 +1,6 @@
 """An actor runtime on Trio for LLM subagents that you can steer, redirect and cancel."""
 
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.actors.task import SubagentResult
-from kedi_actors.bridge.feeds import AgentEventChannel, AsyncAgentEventQueue
 from kedi_actors.bridge.tracker import detached
 from kedi_actors.errors import (
     BudgetExceeded,
@@ -21,23 +19,26 @@ from kedi_actors.errors import (
     SubagentTimeout,
     UnobservedWork,
 )
-from kedi_actors.events import (
+from kedi_actors.lang.program import Program, compile_program
+from kedi_actors.observe.events import (
     AgentEvent,
     AgentInputEvent,
     AgentMessageEvent,
     AgentRunStateEvent,
     AgentToolEvent,
 )
-from kedi_actors.lang.program import Program, compile_program
+from kedi_actors.observe.feeds import AgentEventChannel, AsyncAgentEventQueue
+from kedi_actors.observe.observation import observe_agent_events
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.mcp_server import McpServer
 from kedi_actors.policy.profile import Profile
+from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.runtime.observation import observe_agent_events
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.tools.declaration import current_run, tool
+from kedi_actors.transcript import Transcript
 
 __all__ = [
     "AgentEvent",
@@ -73,6 +74,7 @@ __all__ = [
     "SubagentTask",
     "SubagentTimeout",
     "SubagentUsageLimits",
+    "Transcript",
     "UnobservedWork",
     "compile_program",
     "current_run",

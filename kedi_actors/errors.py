@@ -1,8 +1,13 @@
 """Every exception that kedi-actors raises on purpose."""
 
+from kedi_actors.transcript import Transcript
+
 
 class KediError(Exception):
     """The base of every error in this module."""
+
+    transcript = Transcript()
+    """If this is how a run ended, its conversation up to then."""
 
 
 class ProfileError(KediError, ValueError):

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
 
-from kedi_actors.models.placeholders import fill
+from kedi_actors.testing.placeholders import fill
 from kedi_actors.schemas import output_for
 
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import AfterValidator
 
 from kedi_actors import tool
-from kedi_actors.actors.journal import ERROR_BYTES
+from kedi_actors.tools.call import ERROR_BYTES
 from kedi_actors.redaction import redact
 from kedi_actors.testing import call
 from tests.api.profiles import agent, delegate, scripted, team

@@ -7,7 +7,7 @@ import anyio
 
 from benchmarks.probe import REDIRECT
 from kedi_actors import AgentInputEvent
-from kedi_actors.events import listeners
+from kedi_actors.observe.events import listeners
 
 TASK = "Call the park tool once, now."
 

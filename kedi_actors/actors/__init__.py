@@ -1,12 +1,14 @@
 """The actors, and the teardown that they share::
 
-    Owner
-    └── Task                one for each start
-        └── Attempt         one at a time, and an interrupt replaces it
-            ├── Dialogue    calls the adapter until it has an answer
-            ├── Call        one for each tool call
-            └── Owner       of the children that its model starts
+    Task                  mailbox: input from its owner and its children
+    └── nursery
+        ├── Attempt       one at a time, and an interrupt replaces it
+        │   │             mailbox: input that the task has handed on
+        │   └── nursery   the adapter call, and a Trio task for each tool call
+        ├── Task ...      the children that its model starts
+        └── Service       its backend's lasting process, if it has one
 
-All of this runs in one Trio run. Every change of state is a plain function with no checkpoint in
-it, so nothing here needs a lock and nobody can see a change half made.
+They know nothing of models, tools or profiles: a task is handed a `Job` that says what each of its
+attempts does. All of this runs in one Trio run. Every change of state is a plain function with no
+checkpoint in it, so nothing here needs a lock and nobody can see a change half made.
 """

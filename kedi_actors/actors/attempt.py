@@ -1,208 +1,135 @@
 """An attempt: one revision's work, and everything that it starts."""
 
-import contextvars
 import signal
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Protocol
 
-import attrs
 import trio
 
-from kedi_actors.actors.dialogue import Dialogue
-from kedi_actors.actors.fence import Fence
-from kedi_actors.actors.journal import Call, current_call
-from kedi_actors.actors.mailbox import Inbox
-from kedi_actors.actors.port import AttemptPort
-from kedi_actors.bridge.host import current_host
+from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.bridge.ledger import Ledger, Work, current_ledger
-from kedi_actors.errors import SubagentFailed, describe
-from kedi_actors.loop.order import CallOrder
-from kedi_actors.policy.graph import suggest
-from kedi_actors.port import CallerCancelled, ToolCall
-
-if TYPE_CHECKING:
-    from kedi_actors.actors.owner import Owner
-    from kedi_actors.actors.task import Task
-    from kedi_actors.actors.teardown import Teardown
-
-current_attempt: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar(
-    "kedi_attempt", default=None
-)
-
-Run: TypeAlias = Callable[[Call], Awaitable[None]]
+from kedi_actors.bridge.service import Serve, Service
+from kedi_actors.errors import KediError
+from kedi_actors.loop.attempt_view import Fence, Stop
+from kedi_actors.schemas import Checked
 
 _NO_SCOPE = nullcontext()
 
 
-@attrs.define
-class _Batch:
-    """Wakes its one waiter as its last call ends. A `trio.Event` would take 700 bytes more."""
+class Supervisor(Protocol):
+    """The task, as its attempt knows it."""
 
-    running: int
-    waiter: trio.lowlevel.Task | None
-
-    def call_ended(self) -> None:
-        self.running -= 1
-        if self.waiter and not self.running:
-            trio.lowlevel.reschedule(self.waiter)
-
-    def abort(self, raise_cancel: object) -> trio.lowlevel.Abort:
-        self.waiter = None
-        return trio.lowlevel.Abort.SUCCEEDED
+    def complete(self, result: Checked) -> None: ...
+    def fail(self, error: KediError) -> None: ...
+    def crash(self, error: BaseException) -> None: ...
+    def keep(self, serve: Serve[Any]) -> Service: ...
+    def deadline_paused(self) -> AbstractContextManager[None]: ...
+    def check_joined(self) -> None: ...
 
 
 class Attempt:
-    """Runs the adapter, and holds the nursery for its tool calls and child tasks.
+    """Its nursery holds the adapter call and the tool calls. See `loop.attempt_view`.
 
-    Each piece of work also has a line in the ledger, so a teardown can tell which didn't stop.
+    Work on threads, asyncio and processes can't be held in a nursery. So every piece of work also
+    has a line in the ledger, which is what a teardown waits on, and how it names what didn't stop.
     """
 
-    nursery: trio.Nursery
-    _scope: trio.CancelScope | None = None
-    overdue = False
-    """Its join missed the bound, and now waits for killed workers."""
+    # Class attributes, so that an attempt pays only for those that it comes to need.
+    stop: Stop | None = None
+    on_close: Callable[[], None] | None = None
+    inherited: Ledger | None = None
+    """What descendants left running when they ended in `CleanupTimeout`."""
+    unconfirmed: tuple[str, ...] = ()
+    closed = False
+    _nursery: trio.Nursery | None = None
+    _call_scopes: tuple[trio.CancelScope, ...] = ()
+    _forced: bool | None = None
 
-    def __init__(self, task: "Task") -> None:
-        self.task = task
-        self.revision = task.revision
-        self.fence = Fence(task.run_id)
-        self.inbox = Inbox(task.mailbox)
-        self.port = AttemptPort(self)
-        self.ledger = Ledger(task.run_id, self.check_joined)
-        self.order = CallOrder()
-        self.calls: dict[Call, None] = {}
-        """Tool calls that aren't known to have a result."""
-        self.children: dict[Task, None] = {}
-        """Live tasks directly below, whether the model or a tool's own scope started them."""
-        self.owner: Owner | None = None
-        """What the model starts children through, once it has."""
-        self.inherited: Ledger | None = None
-        """What descendants left running when they ended in `CleanupTimeout`."""
-        self.unconfirmed: tuple[str, ...] = ()
-        self.teardown: Teardown | None = None
-        self.closed = False
-        self._verdict: trio.Event | None = None
+    def __init__(self, run_id: str, revision: int, mailbox: Mailbox, supervisor: Supervisor):
+        self.revision, self.mailbox, self._supervisor = revision, mailbox, supervisor
+        self.fence = Fence(run_id)
+        self.ledger = Ledger(run_id, supervisor.check_joined)
 
-    def _enter(self) -> None:
-        """Make the calling Trio task, and all that it starts, part of this attempt."""
-        current_attempt.set(self)
-        current_ledger.set(self.ledger)
-        current_host.set(self.task.owner.host)
-        if trace := self.task.trace:
-            trace.attempt_started()
-
-    def lineage(self) -> Iterator["Attempt"]:
-        attempt: Attempt | None = self
-        while attempt:
-            yield attempt
-            attempt = attempt.task.owner.attempt
-
-    async def run(self) -> None:
-        """Return once all its Trio tasks have ended and its teardown has had its verdict."""
-        if not self.fence.cause:
-            self._enter()
-            async with trio.open_nursery() as self.nursery:
-                # Shielded because only a teardown stops an attempt, in order and in bounds.
-                self._scope = self.nursery.cancel_scope
-                self._scope.shield = True
-                work, result = self.ledger.begin("the adapter call"), None
-                try:
-                    result = await Dialogue(self).run()
-                except BaseException as error:
-                    self._adapter_raised(error)
-                work.end()
-                if result:
-                    self.task.complete(result)
-        if not self.closed:
-            self._verdict = trio.Event()
-            with trio.CancelScope(shield=True):  # The teardown bounds this wait.
-                await self._verdict.wait()
-
-    def _adapter_raised(self, error: BaseException) -> None:
-        task = self.task
-        if not _is_failure(error) or self.fence.cause:
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, work: Callable[["Attempt"], Awaitable[Checked | None]]) -> None:
+        if self.fence.cause:
             return
-        if isinstance(error, CallerCancelled):
-            task.cancel(str(error))
-        else:
-            failure = SubagentFailed(f"{task} failed: {describe(error)}", task.run_id)
-            failure.__cause__ = error
-            task.fail(failure)
+        current_ledger.set(self.ledger)
+        async with trio.open_nursery() as self._nursery:
+            # Shielded because only a teardown stops an attempt, in order and in bounds.
+            self._nursery.cancel_scope.shield = True
+            line, result = self.ledger.begin("the adapter call"), None
+            try:
+                result = await work(self)
+            except BaseException as error:
+                if is_failure(error) and not self.fence.cause:
+                    self._supervisor.crash(error)
+            line.end()
+            if result:
+                self._supervisor.complete(result)
+
+    # For the work that it runs.
+
+    def start_call(self, label: str, run: Callable[[], Awaitable[None]]) -> None:
+        assert self._nursery
+        scope = None
+        if self.stop:  # Then it has to be cancelled ahead of the adapter.
+            self._call_scopes += (scope := trio.CancelScope(),)
+        self._nursery.start_soon(self._run_call, run, scope, self.ledger.begin(label), name=label)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run_call(
+        self, run: Callable[[], Awaitable[None]], scope: trio.CancelScope | None, line: Work
+    ) -> None:
+        with scope or _NO_SCOPE:
+            await run()
+        self._call_scopes = tuple(other for other in self._call_scopes if other is not scope)
+        line.end()
+
+    def fail(self, error: KediError) -> None:
+        if not self.fence.cause:
+            self._supervisor.fail(error)
+
+    def deadline_paused(self) -> AbstractContextManager[None]:
+        return self._supervisor.deadline_paused()
+
+    async def keep(self, serve: Serve[Any]) -> Any:
+        self.fence.check()
+        return await self._supervisor.keep(serve).offered()
+
+    @contextmanager
+    def native_stop(self, stop: Stop) -> Iterator[None]:
+        self.fence.check()
+        self.stop = stop
+        try:
+            yield
+        finally:
+            self.stop = None
+
+    # For its teardown.
 
     def spawn(self, fn: Callable[..., Awaitable[None]], *args: object) -> None:
         """Start `fn` in this attempt's nursery and context, whoever the caller is."""
-        self.nursery.parent_task.context.copy().run(self.nursery.start_soon, fn, *args)
+        assert self._nursery
+        self._nursery.parent_task.context.copy().run(self._nursery.start_soon, fn, *args)
+
+    def cancel_calls(self) -> None:
+        for scope in self._call_scopes:
+            scope.cancel()
+        for work in self.ledger:
+            if work.of_call:
+                work.cancel()
 
     def cancel(self) -> None:
-        """Cancel the adapter call and the tools. Child tasks are shielded from this."""
-        scope, self._scope = self._scope, None
-        if scope and self.ledger:
-            scope.cancel()
+        if self._nursery and self.ledger:
+            self._nursery.cancel_scope.cancel()
 
-    def kill_workers(self) -> bool:
-        """Kill the busy ones of its task and of all below it. Returns whether there were any."""
-        below = [child.attempt.kill_workers() for child in self.children]
-        forced = [work.force() for work in self.ledger]
-        worker = self.task.worker
-        return bool(worker and worker.kill_if_busy()) or any(below) or any(forced)
-
-    def cancel_tools(self) -> None:
-        for call in self.calls:
-            if call.scope:
-                call.scope.cancel()
-
-    @trio.lowlevel.enable_ki_protection
-    async def run_calls(self, requests: Sequence[ToolCall], run: Run | None = None) -> list[Call]:
-        """Run each call with `run`, or else with the tool that it names."""
-        calls = [self.task.journal.open(self, request) for request in requests]
-        batch = _Batch(len(calls), trio.lowlevel.current_task())
-        for call in calls:
-            name = call.request.name
-            self.calls[call] = None
-            call.scope = trio.CancelScope() if self.port.stop else None
-            self.task.emitter.tool(call.request.id, name, "started", self.revision)
-            work = self.ledger.begin(f"tool {name!r}")
-            self.nursery.start_soon(self._run_call, call, run, work, batch, name=name)
-        if calls:
-            await trio.lowlevel.wait_task_rescheduled(batch.abort)
-        return calls
-
-    @trio.lowlevel.enable_ki_protection
-    async def _run_call(self, call: Call, run: Run | None, work: Work, batch: _Batch) -> None:
-        current_call.set(call)
-        if (trace := self.task.trace) and not self.closed:
-            trace.tool_started(call)
-        tools, name = self.task.terms.tools.by_name, call.request.name
-        try:
-            with call.scope or _NO_SCOPE:
-                if run:
-                    await run(call)
-                elif name in tools:
-                    await tools[name].run(call)
-                else:
-                    call.fail(f"There is no tool named {name!r}. {suggest(name, tools)}")
-        except BaseException as error:  # A tool that calls sys.exit() fails only itself.
-            if _is_failure(error):
-                call.crash(error)
-        if call.result:
-            self.report(call)
-        call.place.leave()
-        batch.call_ended()
-        work.end()
-
-    def report(self, call: Call) -> None:
-        if call in self.calls:
-            del self.calls[call]
-            if trace := self.task.trace:
-                trace.tool_ended(call)
-            result, request = call.result, call.request
-            self.task.emitter.tool(
-                request.id,
-                request.name,
-                "cancelled" if not result else "failed" if result.is_error else "completed",
-                self.revision,
-            )
+    def force(self) -> bool:
+        """The join has missed its bound. Returns whether anything was done about that."""
+        if self._forced is None:
+            self._forced = any([work.force() for work in self.ledger])  # noqa: C419
+        return self._forced and bool(self.ledger)
 
     def inherit(self, straggler: Work) -> None:
         if self.fence.cause:
@@ -212,22 +139,14 @@ class Attempt:
             self.inherited = Ledger()
         self.inherited.adopt(straggler)
 
-    def check_joined(self) -> None:
-        """Give the verdict early if the join has nothing left to wait for."""
-        if self.teardown and self.teardown.joining and not (self.ledger or self.children):
-            self.task.settle(self)
-
     def close(self) -> None:
         """The teardown is over. Whatever still runs is no longer listened to."""
-        self.closed = True
-        if self._verdict is not None:
-            self._verdict.set()
-        self.port.release_slots()
-        for call in list(self.calls):
-            self.report(call)
+        self.closed, on_close, self.on_close = True, self.on_close, None
+        if on_close:
+            on_close()
 
 
-def _is_failure(error: BaseException) -> bool:
+def is_failure(error: BaseException) -> bool:
     """False for Trio's cancellation, which has done its job on reaching the top of a task."""
     if isinstance(error, trio.Cancelled):
         return False

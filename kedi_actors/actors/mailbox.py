@@ -1,28 +1,27 @@
-"""Mailboxes, and the two small ends through which they are used.
+"""Mailboxes, and the send-only references through which they are reached.
 
-A `Reference` can only send, and dies with the attempt that holds it. An `Inbox` can only read,
-and belongs to one attempt. A letter stays in the mailbox, counting against its limits, until its
-delivery is confirmed, so whatever a superseded attempt took is there again for its replacement.
+A task hands each letter on to the mailbox of its current attempt. The letter counts against the
+task's limits until its delivery is confirmed, and goes back if that attempt is stopped, so it's
+there again for the replacement.
 """
 
 from collections.abc import Iterable
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import attrs
 import trio
 
 from kedi_actors import text
-from kedi_actors.actors.fence import Fence
 from kedi_actors.errors import ProfileError
-from kedi_actors.events import Emitter, new_message_id
-
-MAX_MESSAGES = 32
-MAX_BYTES = 128 * 1024
-MAX_MESSAGE_BYTES = 32 * 1024
+from kedi_actors.loop.attempt_view import Fence
+from kedi_actors.observe.hooks import Hooks
+from kedi_actors.policy.limits import MAX_MAILBOX_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES
+from kedi_actors.transcript import Input, Sender, new_id
 
 Reason: TypeAlias = Literal[
     "task_finished", "not_authorized", "unsupported", "busy", "queue_full", "input_too_large"
 ]
+Fate: TypeAlias = Literal["waiting", "delivered", "undelivered"]
 
 
 @attrs.frozen
@@ -41,150 +40,168 @@ class Receipt:
         return cls("rejected", "not_authorized", None, target_id, None)
 
 
-@attrs.frozen
-class Sender:
-    """A child, as its parent knows it."""
-
-    run_id: str
-    subagent: str
-
-
-@attrs.frozen
-class Letter:
-    id: str
-    text: str
-    size: int | None
-    """What it counts for. None for the task itself, which the limits don't apply to."""
-    child: Sender | None = None
-
-
 class Recipient(Protocol):
-    def refused(self, reason: Reason) -> None: ...
+    @property
+    def revision(self) -> int: ...
     def can_redirect(self) -> bool: ...
-    def redirect(self) -> None: ...
+    def redirect(self, letter: Input | None) -> None: ...
+
+
+class _Scope:
+    """The recipient of a mailbox that Python code reads."""
+
+    revision = 0
+
+    def can_redirect(self) -> bool:
+        return False
+
+    def redirect(self, letter: Input | None) -> None:
+        raise AssertionError("A scope has no attempt to redirect.")
+
+
+class _Letter(NamedTuple):
+    input: Input
+    size: int
+    """What it counts for. 0 for the task itself, which the limits don't apply to."""
 
 
 @attrs.define(eq=False)
 class Mailbox:
-    _emitter: Emitter
+    _hooks: Hooks
+    _recipient: Recipient = attrs.Factory(_Scope)
     _accepts_input: bool = True
-    _recipient: Recipient | None = None
-    _letters: dict[str, Letter] = attrs.Factory(dict)
-    _closed: bool = False
-    _waiters: trio.lowlevel.ParkingLot | None = None
+    _letters: dict[str, _Letter] = attrs.Factory(dict)
+    _onward: "Mailbox | None" = None
+    """While this is set, it holds all the letters."""
+    _sealed: bool = False
+    _undelivered: tuple[str, ...] = ()
+    _news: trio.Event | None = None
 
-    def __len__(self) -> int:
-        return len(self._letters)
+    def reference(self, sender: Sender | None = None) -> "Reference":
+        """For the owner, or else for the child that `sender` names."""
+        return Reference(self, sender)
 
-    def reference(self, holder: Fence | None, child: Sender | None = None) -> "Reference":
-        return Reference(self, holder, child)
+    def put(self, letter: Input, *, counted: bool = True) -> None:
+        self._held[letter.id] = _Letter(letter, text.size(letter.text) if counted else 0)
+        self._hooks.input(letter.id, "admitted", self._recipient.revision)
+        self.wake()
 
-    def put_task(self, task: str) -> None:
-        self._put(Letter(new_message_id(), task, None))
+    def hand_on(self, onward: "Mailbox") -> None:
+        """Move every letter there, and any that comes later."""
+        onward._letters, self._letters, self._onward = self._letters, onward._letters, onward
+
+    def take_back(self) -> None:
+        if (onward := self._onward) is not None:
+            onward._letters, self._letters, self._onward = self._letters, onward._letters, None
 
     def seal(self) -> None:
-        """Refuse all further input. News of a delivery may still be on its way from a worker."""
-        self._closed = True
+        """Refuse all further input."""
+        self._sealed = True
 
     def close(self) -> None:
         """Refuse all further input, and report what was never delivered."""
-        self._closed = True
-        for letter_id in self._letters:
-            self._emitter.input(letter_id, "undelivered")
+        self._sealed, self._undelivered = True, tuple(self._letters)
         self._letters.clear()
-        self.ring()
+        for message_id in self._undelivered:
+            self._hooks.input(message_id, "undelivered", self._recipient.revision)
+        self.wake()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Wake the reader: a letter has come, or one of its children has ended."""
-        if self._waiters:
-            self._waiters.unpark_all()
+        if self._onward is not None:
+            self._onward.wake()
+        elif self._news is not None:
+            self._news.set()
+            self._news = None
 
-    def _admit(self, message: str, child: Sender | None, interrupt: bool) -> Receipt:
-        size, target = text.size(message), self._emitter
-        if reason := self._refusal(size, child is not None, interrupt):
-            return Receipt("rejected", reason, None, target.run_id, target.revision)
-        letter = Letter(new_message_id(), message, size, child)
-        if interrupt and self._recipient:
-            target.revision += 1
-            self._put(letter)
-            self._recipient.redirect()
-            return Receipt("interrupt_requested", None, letter.id, target.run_id, target.revision)
-        self._put(letter)
-        return Receipt("queued", None, letter.id, target.run_id, target.revision)
+    # For the reader.
 
-    def _put(self, letter: Letter) -> None:
-        self._letters[letter.id] = letter
-        self._emitter.input(letter.id, "admitted")
-        self.ring()
+    def __len__(self) -> int:
+        return len(self._held)
 
-    def _refusal(self, size: int, from_child: bool, interrupt: bool) -> Reason | None:
-        if self._closed:
+    def waiting(self) -> list[Input]:
+        return [letter.input for letter in self._letters.values()]
+
+    def confirm(self, message_ids: Iterable[str]) -> None:
+        for message_id in message_ids:
+            if self._letters.pop(message_id, None):
+                self._hooks.input(message_id, "delivered", self._recipient.revision)
+
+    async def news(self) -> None:
+        """Wait until the next `wake`."""
+        if self._news is None:
+            self._news = trio.Event()
+        await self._news.wait()
+
+    # For references.
+
+    @property
+    def _held(self) -> dict[str, _Letter]:
+        return self._letters if self._onward is None else self._onward._letters
+
+    def _admit(self, letter: Input | None, interrupt: bool) -> Receipt:
+        recipient, run_id = self._recipient, self._hooks.run_id
+        if reason := self._refusal(letter, interrupt):
+            self._hooks.rejected(reason)
+            return Receipt("rejected", reason, None, run_id, recipient.revision)
+        if interrupt:
+            recipient.redirect(letter)
+        elif letter:
+            self.put(letter)
+        status: Literal["queued", "interrupt_requested"]
+        status = "interrupt_requested" if interrupt else "queued"
+        return Receipt(status, None, letter.id if letter else None, run_id, recipient.revision)
+
+    def _refusal(self, letter: Input | None, interrupt: bool) -> Reason | None:
+        if self._sealed:
             return "task_finished"
-        if not self._accepts_input:
+        if not self._accepts_input and (letter or interrupt):
             return "unsupported"
-        if size > MAX_MESSAGE_BYTES:
+        if (size := text.size(letter.text) if letter else 0) > MAX_MESSAGE_BYTES:
             return "input_too_large"
-        if interrupt and not (self._recipient and self._recipient.can_redirect()):
+        if interrupt and not self._recipient.can_redirect():
             return "busy"
-        sizes = [letter.size for letter in self._letters.values() if letter.size]
-        if len(sizes) >= MAX_MESSAGES or sum(sizes) + size > MAX_BYTES:
+        held = [each for each in self._held.values() if each.size]
+        if letter and _overflows(held, size, 1):
             return "queue_full"
-        if from_child:  # Half is theirs, so that they can't crowd out the owner's redirect.
-            sizes = [letter.size or 0 for letter in self._letters.values() if letter.child]
-            if len(sizes) >= MAX_MESSAGES // 2 or sum(sizes) + size > MAX_BYTES // 2:
-                return "queue_full"
+        # Half is the children's, so that they can't crowd out the owner's redirect.
+        if letter and letter.sender and _overflows([h for h in held if h.input.sender], size, 2):
+            return "queue_full"
         return None
 
 
-@attrs.define
+def _overflows(held: list[_Letter], size: int, share: int) -> bool:
+    total = sum(letter.size for letter in held) + size
+    return len(held) >= MAX_MESSAGES // share or total > MAX_MAILBOX_BYTES // share
+
+
+@attrs.define(eq=False)
 class Reference:
+    """The right to send to one mailbox, under one name. It's handed over once, and then held."""
+
     _mailbox: Mailbox
-    _holder: Fence | None
-    _child: Sender | None
+    _sender: Sender | None
 
     @trio.lowlevel.enable_ki_protection
-    def send(self, message: str, *, interrupt: bool = False) -> Receipt:
+    def send(self, message: str, behind: Fence | None, *, interrupt: bool = False) -> Receipt:
+        """`behind` is the fence of the attempt that is sending, if one is."""
         if not isinstance(message, str) or not message.strip():
             raise ProfileError(f"A message must be text that isn't blank, not {message!r}.")
-        mailbox = self._mailbox
-        if self._holder and self._holder.cause:
-            receipt = Receipt.not_authorized(mailbox._emitter.run_id)
-        else:
-            receipt = mailbox._admit(text.clean(message), self._child, interrupt)
-        if receipt.reason and mailbox._recipient:
-            mailbox._recipient.refused(receipt.reason)
-        return receipt
+        return self._post(Input(message, new_id(), self._sender), behind, interrupt)
 
+    @trio.lowlevel.enable_ki_protection
+    def send_nothing(self, behind: Fence | None, *, interrupt: bool) -> Receipt:
+        """Admit or refuse a request that has no text, and so takes no room."""
+        return self._post(None, behind, interrupt)
 
-@attrs.define
-class Inbox:
-    _mailbox: Mailbox
-    _taken: tuple[str, ...] = ()
+    def fate(self, message_id: str) -> Fate:
+        """Of a message that was admitted."""
+        if message_id in self._mailbox._held:
+            return "waiting"
+        return "undelivered" if message_id in self._mailbox._undelivered else "delivered"
 
-    @property
-    def has_unread(self) -> bool:
-        return any(letter_id not in self._taken for letter_id in self._mailbox._letters)
-
-    def take(self) -> list[Letter]:
-        letters = self._mailbox._letters
-        unread = [letter for letter in letters.values() if letter.id not in self._taken]
-        self._taken = tuple(letters)
-        return unread
-
-    def put_back(self, letter_ids: Iterable[str]) -> None:
-        self._taken = tuple(set(self._taken).difference(letter_ids))
-        self._mailbox.ring()
-
-    def put_back_all(self) -> None:
-        self._taken = ()
-
-    def confirm(self, letter_ids: Iterable[str]) -> None:
-        for letter_id in letter_ids:
-            if self._mailbox._letters.pop(letter_id, None):
-                self._mailbox._emitter.input(letter_id, "delivered")
-
-    async def news(self) -> None:
-        """Wait until the mailbox next rings."""
-        if self._mailbox._waiters is None:
-            self._mailbox._waiters = trio.lowlevel.ParkingLot()
-        await self._mailbox._waiters.park()
+    def _post(self, letter: Input | None, behind: Fence | None, interrupt: bool) -> Receipt:
+        if behind and behind.cause:
+            self._mailbox._hooks.rejected("not_authorized")
+            return Receipt.not_authorized(self._mailbox._hooks.run_id)
+        return self._mailbox._admit(letter, interrupt)

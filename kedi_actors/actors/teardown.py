@@ -3,104 +3,144 @@
 The whole subtree is fenced in one step, before anything else can run. Then:
 
 1. Backends that have their own way to stop are asked to. Tools are cancelled at once.
-2. All other work is cancelled, and each task waits for its attempt's ledger to empty.
+2. All other work is cancelled, and each task waits for its attempt's ledger to empty. What misses
+   the bound is forced to end, if it can be, and then gets one more.
 
-The subtree shares one deadline per phase, so depth costs no time. With no native stop to wait
-for, which is the usual case, both phases begin within the call that asked for the teardown.
+The subtree shares one deadline per phase, so depth costs no time. The task at the top keeps it.
+With no native stop to wait for, which is the usual case, both phases begin within the call that
+asked for the teardown.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from typing import Protocol
 
 import attrs
 import trio
 
-from kedi_actors.actors.alarms import alarms
+from kedi_actors.actors.attempt import Attempt
 from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import describe
-from kedi_actors.port import Stop
+from kedi_actors.loop.attempt_view import Stop
 
-if TYPE_CHECKING:
-    from kedi_actors.actors.attempt import Attempt
+
+class Member(Protocol):
+    """A task, as a teardown knows it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def attempt(self) -> Attempt: ...
+    @property
+    def children(self) -> Collection["Member"]: ...
+    @property
+    def teardown(self) -> "Teardown | None": ...
+
+    def fence(self, teardown: "Teardown", cause: str, is_top: bool) -> None: ...
+    def end_with_parent(self, why: str) -> None: ...
+    def explain_timeout(self, report: str) -> None: ...
+    def begin_join(self) -> None: ...
+    def set_timer(self) -> None: ...
+    def settle(self) -> None: ...
 
 
 @attrs.define(eq=False)
 class Teardown:
-    timeout: float
+    _top: Member
+    _timeout: float
+    deadline: float = 0
     joining: bool = False
-    _attempts: list["Attempt"] = attrs.Factory(list)
+    _extended: bool = False
+    _members: list[Member] = attrs.Factory(list)
     """Parents before their children."""
-    _awaited: "set[Attempt | Teardown]" = attrs.Factory(set)
+    _awaited: "set[Member | Teardown]" = attrs.Factory(set)
     """Native stops that haven't answered, and first phases that were already under way below."""
     _followers: tuple["Teardown", ...] = ()
 
     @classmethod
-    def begin(cls, top: "Attempt", cause: str) -> None:
-        self = cls(top.task.role.commons.cleanup_timeout)
-        self._fence(top, cause)
+    def begin(cls, top: Member, cause: str, timeout: float) -> None:
+        self = cls(top, timeout)
+        self._fence(cause)
         if self._awaited:
-            alarms().set(self, trio.current_time() + self.timeout)
+            self._begin_phase()
         else:
             self._join()
 
-    def _fence(self, top: "Attempt", cause: str) -> None:
-        below = f"{top.task}, above it, was stopped" if top.children else cause
+    def on_deadline(self) -> None:
+        if not self.joining:
+            for member in self._members:
+                self._doubt(member, f"wasn't confirmed within {self._timeout:g} s")
+            self._awaited.clear()
+            self._join()
+        elif not self._extended and _force(self._top):
+            self._extended = True
+            self._begin_phase()
+        else:
+            self._top.settle()
+
+    def _begin_phase(self) -> None:
+        self.deadline = trio.current_time() + self._timeout
+        self._top.set_timer()
+
+    def _fence(self, cause: str) -> None:
+        top = self._top
+        below = f"{top.name}, above it, was stopped" if top.children else cause
         pending = [top]
         while pending:
-            attempt = pending.pop()
-            if other := attempt.teardown:  # It keeps its own deadlines.
+            member = pending.pop()
+            if other := member.teardown:  # It keeps its own deadlines.
                 if not other.joining:
                     self._awaited.add(other)
                     other._followers += (self,)
                 continue
-            attempt.teardown, attempt.fence.cause = self, cause if attempt is top else below
-            self._attempts.append(attempt)
-            if trace := attempt.task.trace:
-                trace.teardown_began(cause if attempt is top else "an ancestor was stopped")
-            if stop := attempt.port.stop:
-                self._awaited.add(attempt)
-                work = attempt.ledger.begin("the native stop")
-                attempt.spawn(self._stop_natively, attempt, stop, work)
-                attempt.cancel_tools()
+            member.fence(self, cause if member is top else below, member is top)
+            self._members.append(member)
+            attempt = member.attempt
+            if stop := attempt.stop:
+                self._awaited.add(member)
+                line = attempt.ledger.begin("the native stop")
+                attempt.spawn(self._stop_natively, member, stop, line)
+                attempt.cancel_calls()
             else:
                 attempt.cancel()
-            for child in attempt.children:
-                child.end_with_owner(below)
-                pending.append(child.attempt)
+            for child in member.children:
+                child.end_with_parent(below)
+                pending.append(child)
 
     @trio.lowlevel.enable_ki_protection
-    async def _stop_natively(self, attempt: "Attempt", stop: Stop, work: Work) -> None:
+    async def _stop_natively(self, member: Member, stop: Stop, line: Work) -> None:
         try:
             if report := await stop():
-                attempt.task.explain_timeout(report)
+                member.explain_timeout(report)
         except BaseException as error:  # Even a leaked asyncio.CancelledError.
-            self._doubt(attempt, f"failed with {describe(error)}")
-        self._answered(attempt)
-        work.end()
+            self._doubt(member, f"failed with {describe(error)}")
+        self._answered(member)
+        line.end()
 
-    def _doubt(self, attempt: "Attempt", problem: str) -> None:
-        if attempt in self._awaited:
-            attempt.unconfirmed += (f"the native stop of {attempt.task} {problem}",)
+    def _doubt(self, member: Member, problem: str) -> None:
+        if member in self._awaited:
+            member.attempt.unconfirmed += (f"the native stop of {member.name} {problem}",)
 
-    def _answered(self, awaited: "Attempt | Teardown") -> None:
+    def _answered(self, awaited: "Member | Teardown") -> None:
         self._awaited.discard(awaited)
         if not self._awaited and not self.joining:
-            alarms().clear(self)
             self._join()
-
-    def ring(self) -> None:
-        for attempt in self._attempts:
-            self._doubt(attempt, f"wasn't confirmed within {self.timeout:g} s")
-        self._awaited.clear()
-        self._join()
 
     def _join(self) -> None:
         self.joining = True
-        deadline = trio.current_time() + self.timeout
-        attempts, self._attempts = self._attempts, []
-        for attempt in reversed(attempts):
-            attempt.cancel()
-            for work in attempt.ledger:
-                work.cancel()
-            attempt.task.join_by(attempt, deadline)
+        members, self._members = self._members, []
+        self.deadline = trio.current_time() + self._timeout
+        for member in reversed(members):
+            if member.teardown is self:  # An ancestor's shorter bound may have passed already.
+                member.attempt.cancel()
+                for work in member.attempt.ledger:
+                    work.cancel()
+                member.begin_join()
+        if self._top.teardown is self:
+            self._top.set_timer()
         for follower in self._followers:
             follower._answered(self)
+
+
+def _force(member: Member) -> bool:
+    below = [_force(child) for child in member.children]
+    return member.attempt.force() or any(below)

@@ -26,6 +26,8 @@ class Work:
     """Asks again, at the cost of its cleanup, once it has been given up on."""
     force: Callable[[], bool] = _no
     """Called once if it misses the bound. Returns whether it did anything worth one more bound."""
+    of_call: bool = False
+    """Whether it belongs to a tool call, and not to the adapter."""
     _ledgers: tuple["Ledger", ...] = ()
 
     def end(self) -> None:

@@ -144,6 +144,7 @@ class Tracker:
         """Take a line in the ledger."""
         self._work = work = (Ledger() if self._ledger is None else self._ledger).begin(self._label)
         work.cancel, work.force, work.insist = cancel or self.before_cancel, self._force, self.kill
+        work.of_call = self.is_call
         return work
 
     def before_cancel(self) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from kedi_actors.events import AgentEvent, AgentMessageEvent, AgentRunStateEvent
-from kedi_actors.runtime.statistics import TaskStatistics
+from kedi_actors.observe.events import AgentEvent, AgentMessageEvent, AgentRunStateEvent
+from kedi_actors.runtime.state import TaskStatistics
 from kedi_actors.usage import Usage
 
 COMMENTARY_CHARACTERS = 1000

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from kedi_actors.cli import escapes
 from kedi_actors.errors import describe
-from kedi_actors.port import Capabilities
+from kedi_actors.loop.values import Capabilities
 from kedi_actors.runtime import backends
 
 

@@ -14,8 +14,8 @@ from kedi_actors.cli.progress import Progress
 from kedi_actors.cli.prompt import Prompt
 from kedi_actors.cli.views import View
 from kedi_actors.errors import KediError
-from kedi_actors.events import listeners
 from kedi_actors.lang.program import Program, load_program
+from kedi_actors.observe.events import listeners
 
 DRAIN_SECONDS = 2
 

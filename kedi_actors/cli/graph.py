@@ -14,7 +14,7 @@ from kedi_actors.text import harmless
 
 def draw(program: Program) -> Group:
     """A tree for each profile that is nobody's subagent. A shared profile is spelled out once."""
-    profiles = {profile.name: profile for profile in program._profiles}
+    profiles = {profile.name: profile for profile in program._declared}
     children = {name for profile in profiles.values() for name in profile.subagents}
     top = Tree("", hide_root=True)
     pending = [(top, name) for name in reversed(profiles) if name not in children]
@@ -41,7 +41,7 @@ def _servers(program: Program) -> Iterator[Text]:
 
 def _label(profile: Profile, program: Program) -> Text:
     facts = [
-        program._roles[profile.name].backend.name,
+        program._profiles[profile.name].backend.name,
         profile.model or "no model",
         profile.max_agents is not None and f"max_agents {profile.max_agents}",
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.views import View
-from kedi_actors.events import AgentEvent, AgentMessageEvent
+from kedi_actors.observe.events import AgentEvent, AgentMessageEvent
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_CHATTER_BYTES = 8 * 1024 * 1024

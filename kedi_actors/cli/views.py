@@ -10,16 +10,16 @@ from rich.live import Live
 
 from kedi_actors.cli import escapes, tree
 from kedi_actors.cli.board import Board
-from kedi_actors.events import (
+from kedi_actors.lang.messages import TaskMessage
+from kedi_actors.lang.values import as_text
+from kedi_actors.observe.events import (
     AgentEvent,
     AgentInputEvent,
     AgentMessageEvent,
     AgentRunStateEvent,
     AgentToolEvent,
 )
-from kedi_actors.lang.messages import TaskMessage
-from kedi_actors.lang.values import as_text
-from kedi_actors.runtime.statistics import RuntimeStatistics
+from kedi_actors.runtime.state import RuntimeStatistics
 from kedi_actors.text import harmless, labelled
 
 EVENT_TYPES = {

@@ -9,7 +9,6 @@ from typing import Any, get_args, get_origin
 
 import attrs
 
-from kedi_actors.actors.task import SubagentResult
 from kedi_actors.lang.expressions import Constant, Expression, Lookup, Variable
 from kedi_actors.lang.names import Name, normal
 from kedi_actors.lang.parser import Script
@@ -19,6 +18,7 @@ from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start
 from kedi_actors.lang.templates import Template, lookalikes
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.limits import MAX_STARTS
+from kedi_actors.result import SubagentResult
 from kedi_actors.usage import Usage
 
 
@@ -180,7 +180,8 @@ def _inside(shape: Any, key: object, at: Span) -> Any:
 
 def _result_shape(text: Template) -> dict[str, Any]:
     captures = {capture.name.text: capture.type for capture in text.captures}
-    return {field.name: field.type for field in attrs.fields(SubagentResult)} | {
+    fields = [field for field in attrs.fields(SubagentResult) if field.name != "transcript"]
+    return {field.name: field.type for field in fields} | {
         "output": captures or str,
         "final_result": captures or Any,
         "usage": {field.name: field.type for field in attrs.fields(Usage)},

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import attrs
 
-from kedi_actors.actors.mailbox import MAX_MESSAGE_BYTES
 from kedi_actors.errors import CapabilityError, ProfileError, SubagentError
 from kedi_actors.lang.invocation import Invocation
 from kedi_actors.lang.messages import Messages
 from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start, Step
 from kedi_actors.lang.values import Values
+from kedi_actors.policy.limits import MAX_MESSAGE_BYTES
 from kedi_actors.runtime.handle import SubagentTask
 
 _REMEDIES = {

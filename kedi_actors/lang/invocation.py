@@ -3,12 +3,12 @@
 import attrs
 import trio
 
-from kedi_actors.actors.owner import Owner
-from kedi_actors.actors.role import Role
-from kedi_actors.actors.task import SubagentResult
 from kedi_actors.policy.budgets import Account
-from kedi_actors.port import Answer, Port
+from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
+from kedi_actors.runtime.owner import Owner, Start
+from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.run import current_caller
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.schemas import Output
 
@@ -20,34 +20,26 @@ class Invocation:
     after a start can't find the task finished.
     """
 
-    def __init__(self, scope: SubagentScope, roles: dict[str, Role]) -> None:
-        self._owner, self._host, self._roles = scope._owner, scope._host, roles
+    def __init__(self, scope: SubagentScope, profiles: dict[str, ResolvedProfile]) -> None:
+        self._owner, self._host, self._profiles = scope._owner, scope._host, profiles
         self._waiting = trio.Event()
 
     async def connect(self, profile: str) -> None:
         """Find a missing model or key, without making a request."""
-        await self._host.call(self._roles[profile].driver, self._host)
+        await self._host.call(self._profiles[profile].connect, self._host)
 
     async def start(self, profile: str, prompt: str, output: Output | None) -> SubagentTask:
         """Start a direct child."""
-        role, waiting = self._roles[profile], self._waiting
-        driver = await self._host.call(role.driver, self._host)
-
-        async def held(port: Port) -> Answer:
-            await waiting.wait()
-            return await driver(port)
-
-        role = attrs.evolve(role, connected=(self._host, held))
-        return SubagentTask(await self._host.call(self._owner.start, role, prompt, output))
+        start = Start(self._profiles[profile], prompt, output, gate=self._waiting.wait)
+        return SubagentTask(await self._host.call(self._owner.start, start), self._owner)
 
     async def ask(self, prompt: str, output: Output | None) -> SubagentResult:
         """Run the scope's own profile, on a root's terms but on the scope's account."""
         owner = self._own_runs()
         assert self._owner.profile
-        role = self._roles[self._owner.profile]
+        start = Start(self._profiles[self._owner.profile], prompt, output)
         try:
-            task = await self._host.call(owner.start, role, prompt, output)
-            return await self.wait(SubagentTask(task))
+            return await self.wait(SubagentTask(await self._host.call(owner.start, start), owner))
         finally:
             # The scope knows only its own tasks, so it wouldn't stop this one.
             self._host.tell(_cancel_all, owner)
@@ -58,29 +50,31 @@ class Invocation:
         return await job.wait()
 
     def _own_runs(self) -> Owner:
-        scope = self._owner
-        assert scope.account and scope.profile
-        commons = self._roles[scope.profile].commons
-        return Owner(
-            host=scope.host,
-            nursery=scope.nursery,
-            attempt=scope.attempt,
-            run_id=scope.run_id,
-            profile=None,
-            roles=self._roles,
-            account=_OwnRuns(scope.account.run_id, scope.profile, scope.account, None, None, None),
+        scope, caller = self._owner, current_caller.get()
+        account = scope.inheritance.account
+        assert account and scope.profile
+        inheritance = attrs.evolve(
+            scope.inheritance,
+            account=_OwnRuns(account.run_id, scope.profile, account, None, None, None),
             # The run adds the profile's policy itself, so it starts from what is above the scope.
-            ceiling=scope.attempt.task.ceiling if scope.attempt else commons.ceiling,
-            mailbox=scope.mailbox,
-            archive=scope.archive,
-            key=scope.key,
+            ceiling=(caller.below() if caller else self._profiles[scope.profile].state).ceiling,
+        )
+        return attrs.evolve(
+            scope,
+            inheritance=inheritance,
+            profile=None,
+            profiles=self._profiles,
             fail_closed=False,
+            runs={},
+            live={},
+            unobserved={},
+            retained=None,
         )
 
 
 def _cancel_all(owner: Owner) -> None:
-    for task in list(owner.live):
-        task.cancel("its program stopped")
+    for run in list(owner.live):
+        run.cancel("its program stopped")
 
 
 class _OwnRuns(Account):

@@ -50,7 +50,7 @@ class Program(KediRuntime):
             for name, at in self._reads.items()
             if name in host
         }
-        self._profiles, self._used = roster.declared, roster.used
+        self._declared, self._used = roster.declared, roster.used
         self._inputs = tuple(name for name in self._reads if name not in host)
 
     async def run_program(self, /, **variables: object) -> Any:
@@ -61,7 +61,7 @@ class Program(KediRuntime):
         """
         values = Values(self._bind(variables))
         async with self.subagents(self._roster.lead) as scope:
-            invocation = Invocation(scope, self._roles)
+            invocation = Invocation(scope, self._profiles)
             for profile in self._needed():
                 await self._connect(invocation, profile)
             messages = Messages(scope, self._on_message)
@@ -133,7 +133,7 @@ def load_program(
     """
     script = parse(read_file(path), os.fspath(path))
     program = Program(script, runtime_globals, model, show, runtime_options, on_message)
-    program._commons.ceiling = Ceiling(default=approval)
+    program._state.ceiling = Ceiling(default=approval)
     return program
 
 

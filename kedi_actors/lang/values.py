@@ -7,12 +7,12 @@ from typing import Any
 
 import attrs
 
-from kedi_actors.actors.task import SubagentResult
 from kedi_actors.lang.captures import REQUEST, Captures
 from kedi_actors.lang.expressions import Constant, Expression, Lookup, Variable
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.templates import Capture, Template
 from kedi_actors.policy.graph import suggest
+from kedi_actors.result import SubagentResult
 from kedi_actors.usage import Usage
 
 MAX_DEPTH = 64
@@ -79,7 +79,7 @@ def _look_up(holder: object, key: object, at: Span) -> object:
 
 def _fields(value: object) -> dict[str, Any] | None:
     if isinstance(value, SubagentResult | Usage):
-        return attrs.asdict(value, recurse=False)
+        return attrs.asdict(value, recurse=False, filter=attrs.filters.exclude("transcript"))
     if isinstance(value, Captures):
         return vars(value)
     return value if isinstance(value, dict) else None

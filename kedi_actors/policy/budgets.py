@@ -28,6 +28,10 @@ def estimate_tokens(characters: int) -> int:
     return math.ceil(characters / 4)
 
 
+def _over(limit: float | None, wanted: float) -> bool:
+    return limit is not None and wanted > limit
+
+
 @attrs.define
 class _Tally:
     requests: int = 0
@@ -49,6 +53,8 @@ class Account:
     limits: SubagentUsageLimits | None
     budget: RunBudget | None
     _starts: int = 0
+    _last: tuple[int, int, float] = (0, 0, 0)
+    """The input tokens, output tokens and cost of its last response."""
     _own: _Tally = attrs.Factory(_Tally)
     _subtree: _Tally = attrs.Factory(_Tally)
     _tallies: tuple[_Tally, ...] = attrs.field(init=False)
@@ -72,6 +78,10 @@ class Account:
     @property
     def has_cost_cap(self) -> bool:
         return any(budget.cost_usd for budget, _ in self._budgets)
+
+    @property
+    def has_tokens(self) -> bool:
+        return self._own.input_tokens > 0
 
     def budgets(self) -> list[RunBudget]:
         """All that bind this run's descendants."""
@@ -98,6 +108,30 @@ class Account:
             self._check("request_limit", budget, used.requests + 1)
         self._check_tokens(needed=1)
 
+    def is_at_last_request(self) -> bool:
+        """Whether a limit would refuse a tool call after the next request, or another request.
+
+        Tokens are known only afterwards, so the next two are taken to cost what the last one did.
+        """
+        own, last, limits = self._own, self._last, self.limits
+        spent: list[tuple[SubagentUsageLimits | RunBudget, _Tally]] = [*self._budgets]
+        for bound, used in [(limits, own), *spent] if limits else spent:
+            total = used.input_tokens + used.output_tokens + 2 * (last[0] + last[1])
+            if (
+                _over(bound.request_limit, used.requests + 2)
+                or _over(bound.tool_calls_limit, used.tool_calls + 1)
+                or _over(bound.total_tokens_limit, total)
+                or (
+                    isinstance(bound, RunBudget)
+                    and _over(bound.cost_usd, used.cost_usd + 2 * last[2])
+                )
+            ):
+                return True
+        return limits is not None and (
+            _over(limits.input_tokens_limit, own.input_tokens + 2 * last[0])
+            or _over(limits.output_tokens_limit, own.output_tokens + 2 * last[1])
+        )
+
     def reserve_request(self, priced: bool) -> None:
         self.check_request()
         for tally in self._tallies:
@@ -115,6 +149,7 @@ class Account:
 
     def record_tokens(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         """Charge a response, then raise if it went over a limit."""
+        self._last = input_tokens, output_tokens, cost_usd
         self._add(input_tokens, output_tokens, cost_usd)
         self._check_tokens(needed=0)
 

@@ -3,29 +3,32 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import TracebackType
-from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from kedi_actors.actors.attempt import current_attempt
-from kedi_actors.actors.confinement import confine
 from kedi_actors.actors.mailbox import Mailbox
-from kedi_actors.actors.owner import Owner
-from kedi_actors.actors.role import Commons, Role
-from kedi_actors.actors.task import new_run_id
 from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.bridge.loops import Bridge
-from kedi_actors.errors import KediError, StateError, UnobservedWork
-from kedi_actors.events import Emitter, RunState
+from kedi_actors.errors import KediError, UnobservedWork
 from kedi_actors.log import logger
+from kedi_actors.observe.events import RunState
+from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
-from kedi_actors.runtime.leases import lease
+from kedi_actors.runtime.owner import Owner
+from kedi_actors.runtime.profiles import ResolvedProfile, confine
+from kedi_actors.runtime.run import Inheritance, current_caller, new_run_id
 from kedi_actors.runtime.scope import SubagentScope
-from kedi_actors.store.keys import key_below
+from kedi_actors.runtime.state import RuntimeState
 
-if TYPE_CHECKING:
-    from kedi_actors.actors.archive import Archive
+
+@asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def lease(state: RuntimeState, host: Host) -> AsyncIterator[None]:
+    """Keep a runtime's servers, workers and state file open for the length of a block."""
+    await trio.lowlevel.checkpoint()
+    async with state.services(host).lease():
+        yield
 
 
 @attrs.define(slots=False)
@@ -33,9 +36,9 @@ class Block:
     """Not a generator: asyncio closes those in no order, even while one is inside another."""
 
     _bridge: Bridge
-    _commons: Commons
-    _roles: dict[str, Role]
-    _parent: Role | None
+    _state: RuntimeState
+    _profiles: dict[str, ResolvedProfile]
+    _parent: ResolvedProfile | None
     _key: str | None
     _fail_closed: bool
     _ending: RunState = "cancelled"
@@ -46,7 +49,7 @@ class Block:
     async def __aenter__(self) -> SubagentScope:
         host = find_host(self._bridge)
         self._held = host.enter(self._at_home(host))
-        return SubagentScope(await self._held.__aenter__(), self._roles)
+        return SubagentScope(await self._held.__aenter__(), self._profiles)
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(
@@ -62,13 +65,12 @@ class Block:
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
     async def _at_home(self, host: Host) -> AsyncIterator[Owner]:
-        async with lease(self._commons, host) as archive:
-            owner = emitter = None
+        async with lease(self._state, host):
+            owner = hooks = None
             try:
                 async with trio.open_nursery() as nursery:
-                    owner, emitter = self._begin(host, nursery, archive)
+                    owner, hooks = self._begin(host, nursery)
                     try:
-                        owner.tasks |= await owner.stored_under(owner.profile, owner.roles)
                         yield owner
                     finally:
                         self._close(owner)
@@ -78,45 +80,37 @@ class Block:
                 # Tasks raise nothing, so this came from opening the scope or from a Ctrl-C.
                 raise group.exceptions[0] if len(group.exceptions) == 1 else group from None
             finally:
-                if emitter and owner and owner.account:
-                    emitter.run(self._ending, owner.account.usage)
-                if archive:
-                    await self._store_endings(archive)
+                if self._parent and hooks and owner and (account := owner.inheritance.account):
+                    hooks.state(self._ending, usage=account.usage)
 
-    def _begin(
-        self, host: Host, nursery: trio.Nursery, archive: "Archive | None"
-    ) -> tuple[Owner, Emitter | None]:
-        attempt, parent = current_attempt.get(), self._parent
-        if attempt:
-            attempt.fence.check()
-        above = attempt.task if attempt else None
-        run_id, account = (above.run_id, above.account) if above else (None, None)
-        ceiling = above.ceiling if above else self._commons.ceiling
-        emitter = Emitter(new_run_id(), run_id, "host", parent.profile.name if parent else "")
+    def _begin(self, host: Host, nursery: trio.Nursery) -> tuple[Owner, Hooks]:
+        caller, parent = current_caller.get(), self._parent
+        if caller:
+            caller.fence.check()
+        above = caller.below() if caller else Inheritance(ceiling=self._state.ceiling)
+        above = attrs.evolve(above, key=self._key) if self._key else above
+        hooks = Hooks(new_run_id(), above.run_id, "host", parent.profile.name if parent else "")
         if parent:  # Then the scope is itself a run of that profile, with Python as its model.
-            profile, run_id = parent.profile, emitter.run_id
-            budget = parent.as_root.budget
-            account = Account(run_id, profile.name, account, profile.max_agents, None, budget)
-            ceiling = confine(ceiling, profile)
-            emitter.run("started")
+            profile, run_id, budget = parent.profile, hooks.run_id, parent.as_root.budget
+            account = Account(run_id, profile.name, above.account, profile.max_agents, None, budget)
+            ceiling = confine(above.ceiling, profile)
+            above = attrs.evolve(above, run_id=run_id, account=account, ceiling=ceiling)
+            hooks.state("started")
         owner = Owner(
             host=host,
             nursery=nursery,
-            attempt=attempt,
-            run_id=run_id,
+            mailbox=Mailbox(hooks),
+            inheritance=above,
             profile=parent.profile.name if parent else None,
-            roles=parent.children if parent else self._roles,
-            account=account,
-            ceiling=ceiling,
-            mailbox=Mailbox(emitter),
-            archive=archive,
-            key=self._key or (key_below(above.owner.key) if above else None),
+            profiles=parent.children if parent else self._profiles,
             fail_closed=self._fail_closed,
+            fence=caller.fence if caller else None,
+            lists=self._key is not None,
         )
-        return owner, emitter if parent else None
+        return owner, hooks
 
     def _close(self, owner: Owner) -> None:
-        superseded = owner.attempt is not None and owner.attempt.fence.cause is not None
+        superseded = owner.fence is not None and owner.fence.cause is not None
         if self._ending == "completed" and not superseded and (unobserved := owner.unobserved()):
             self._ending = "failed"
             self._problem = UnobservedWork(
@@ -124,8 +118,8 @@ class Block:
                 "handle, also after cancel(), or open the scope with fail_closed=False."
             )
         owner.closed = True
-        for task in list(owner.live):
-            task.cancel("its scope closed")
+        for run in list(owner.live):
+            run.cancel("its scope closed")
         if self._ending == "completed" and (unread := len(owner.mailbox)):
             logger.warning(
                 "A scope of %r ended with %d of its children's messages unread.",
@@ -133,11 +127,3 @@ class Block:
                 unread,
             )
         owner.mailbox.close()
-
-    async def _store_endings(self, archive: "Archive") -> None:
-        # Shielded so that a cancelled scope's tasks are stored as cancelled, and not as lost.
-        with trio.CancelScope(shield=True):
-            try:
-                await archive.flush()
-            except StateError as error:
-                self._problem = error

@@ -1,55 +1,66 @@
 """The handle on one task."""
 
-import functools
-
 import trio
 
-from kedi_actors.actors.attempt import current_attempt
-from kedi_actors.actors.lifecycle import State, Status
+from kedi_actors.actors.lifecycle import Status
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.actors.task import SubagentResult, Task
-from kedi_actors.errors import KediError, StateError, SubagentError
+from kedi_actors.errors import KediError, SubagentError
+from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.owner import Owner, Start
+from kedi_actors.runtime.run import Run, current_caller
 from kedi_actors.schemas import output_for
+from kedi_actors.transcript import Transcript
+from kedi_actors.usage import Usage
 
 
 class SubagentTask:
     """A running or finished task. Its methods work only inside the scope that started it."""
 
-    __slots__ = ("_owner", "_task")
+    __slots__ = ("_owner", "_run")
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._owner = task, task.owner
+    def __init__(self, run: Run, owner: Owner) -> None:
+        self._run, self._owner = run, owner
 
     def __repr__(self) -> str:
-        return f"<SubagentTask {self._task}, {self.status}>"
+        return f"<SubagentTask {self._run.name}, {self.status}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SubagentTask) and other._task is self._task
+        return isinstance(other, SubagentTask) and other._run is self._run
 
     def __hash__(self) -> int:
-        return hash(self._task)
+        return hash(self._run)
 
     @property
     def run_id(self) -> str:
-        return self._task.run_id
+        return self._run.run_id
 
     @property
     def task_id(self) -> str:
         """The same as `run_id`."""
-        return self._task.run_id
+        return self._run.run_id
 
     @property
     def subagent(self) -> str:
-        return self._task.role.profile.name
+        return self._run.subagent
 
     @property
     def status(self) -> Status:
-        return self._task.status
+        return self._run.status
 
     @property
     def revision(self) -> int:
         """0 at first, and one more after each accepted interrupt."""
-        return self._task.revision
+        return self._run.revision
+
+    @property
+    def transcript(self) -> Transcript:
+        """Its conversation as it is now, with any earlier and later runs of it."""
+        return self._run.conversation.transcript
+
+    @property
+    def usage(self) -> Usage:
+        """What the run and its descendants have used so far."""
+        return self._run.usage
 
     async def send(self, message: str, *, interrupt: bool = False) -> Receipt:
         """Queue input for the model's next request, and return once it's admitted or rejected.
@@ -60,6 +71,14 @@ class SubagentTask:
         self._owner.check_open()
         return await self._owner.host.call(self._send, message, interrupt)
 
+    async def wrap_up(self, *, interrupt: bool = False) -> Receipt:
+        """Make the model's next request its last, and ask it for the best answer that it has.
+
+        Running tools are left to finish, unless `interrupt` stops them as it does in `send`.
+        """
+        self._owner.check_open()
+        return await self._owner.host.call(self._wrap_up, interrupt)
+
     async def wait(self) -> SubagentResult:
         """Return the final result or raise the failure, the same every time.
 
@@ -67,21 +86,15 @@ class SubagentTask:
         first, or else this raises `StateError`.
         """
         self._owner.check_open()
-        task, host = self._task, self._owner.host
+        run, host = self._run, self._owner.host
         if self._called_from_inside():
-            raise SubagentError(f"A tool of {task} can't wait for it to end.", task.run_id)
-        await host.call(task.done.wait)
-        try:
-            if archive := self._owner.archive:
-                await host.call(archive.saved, task)
-        except StateError:
-            host.tell(self._owner.observe, task)
-            raise
-        host.tell(self._owner.observe, task)
-        if isinstance(task.outcome, KediError):
-            raise task.outcome.with_traceback(None)
-        assert task.outcome
-        return task.outcome
+            raise SubagentError(f"A tool of {run.name} can't wait for it to end.", run.run_id)
+        await host.call(run.done.wait)
+        host.tell(self._owner.observe, run.run_id)
+        if isinstance(run.outcome, KediError):
+            raise run.outcome.with_traceback(None)
+        assert run.outcome
+        return run.outcome
 
     async def cancel(self) -> bool:
         """Stop the task and all below it. True if this call is what ended it.
@@ -96,31 +109,51 @@ class SubagentTask:
         self, task: str, *, output_type: object = None, final_schema: object = None
     ) -> "SubagentTask":
         """Start a new run in this one's conversation, if this is its latest completed run."""
-        owner, earlier = self._owner, self._task
+        run = self._run
+        return await self._start(
+            Start(run.profile, task, output_for(output_type, final_schema), run)
+        )
+
+    async def resume(self, message: str | None = None) -> "SubagentTask":
+        """Go on from a run that was cancelled, failed, timed out or was lost, in a new one.
+
+        That has the same result type, and limits and a deadline of its own. It counts as a start,
+        and stays pending for as long as any straggler of this run is still at work.
+        """
+        run = self._run
+        return await self._start(Start(run.profile, message, run.output, run, resuming=True))
+
+    async def _start(self, start: Start) -> "SubagentTask":
+        owner = self._owner
         owner.check_open()
-        output = output_for(output_type, final_schema)
-        start = functools.partial(owner.start, earlier.role, task, output, earlier)
-        return SubagentTask(await owner.host.call(start, undo=owner.disown))
+        return SubagentTask(await owner.host.call(owner.start, start, undo=owner.disown), owner)
 
     async def _send(self, message: str, interrupt: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()
-        caller = current_attempt.get()
-        reference = self._task.mailbox.reference(caller.fence if caller else None)
-        receipt = reference.send(message, interrupt=interrupt)
+        caller = current_caller.get()
+        behind = caller.fence if caller else None
+        receipt = self._run.reference.send(message, behind, interrupt=interrupt)
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return receipt
+
+    async def _wrap_up(self, interrupt: bool) -> Receipt:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        caller = current_caller.get()
+        receipt = self._run.wrap_up(caller.fence if caller else None, interrupt)
         await trio.lowlevel.cancel_shielded_checkpoint()
         return receipt
 
     async def _cancel(self) -> bool:
         await trio.lowlevel.checkpoint_if_cancelled()
-        task, caller = self._task, current_attempt.get()
+        run, caller = self._run, current_caller.get()
         superseded = caller is not None and caller.fence.cause is not None
-        first = not superseded and task.cancel("its owner asked for that")
-        if self._called_from_inside() or task.state not in (State.ENDING, State.ENDED):
+        first = not superseded and run.cancel("its owner asked for that")
+        if superseded or self._called_from_inside():
             await trio.lowlevel.cancel_shielded_checkpoint()
         else:
-            await task.done.wait()
+            await run.done.wait()
         return first
 
     def _called_from_inside(self) -> bool:
-        caller = current_attempt.get()
-        return caller is not None and any(a.task is self._task for a in caller.lineage())
+        caller = current_caller.get()
+        return caller is not None and self._run.run_id in caller.below().ancestors

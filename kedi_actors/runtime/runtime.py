@@ -7,22 +7,21 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 
-from kedi_actors.actors.attempt import current_attempt
-from kedi_actors.actors.confinement import resolve
-from kedi_actors.actors.role import Commons
-from kedi_actors.actors.task import SubagentResult, new_run_id
 from kedi_actors.bridge import loops
 from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.errors import ProfileError
-from kedi_actors.events import Emitter
+from kedi_actors.observe.hooks import Hooks
+from kedi_actors.paths import real_path
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits, count, seconds
 from kedi_actors.policy.profile import Profile, is_path
-from kedi_actors.runtime.block import Block
-from kedi_actors.runtime.casting import Casting
-from kedi_actors.runtime.leases import lease
-from kedi_actors.runtime.statistics import RuntimeStatistics, snapshot
+from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.block import Block, lease
+from kedi_actors.runtime.profiles import Defaults, resolve_profiles
+from kedi_actors.runtime.run import current_caller, new_run_id
+from kedi_actors.runtime.state import RuntimeState, RuntimeStatistics
 from kedi_actors.store.keys import is_below
+from kedi_actors.transcript import Transcript
 from kedi_actors.usage import Usage
 
 
@@ -38,7 +37,7 @@ class KediRuntime:
         self,
         profiles: Iterable[Profile],
         *,
-        adapter: object = "pydantic",
+        adapter: object = "direct",
         model: object = None,
         subagent_usage_limits: SubagentUsageLimits | None = None,
         run_budget: RunBudget | None = None,
@@ -60,29 +59,29 @@ class KediRuntime:
         if path is not None and not is_path(path):
             raise ProfileError(f"subagent_state_path must be the path of a file, not {path!r}.")
         try:
-            path = None if path is None else resolve(Path(path).expanduser())
+            path = None if path is None else real_path(Path(path).expanduser())
         except RuntimeError:
             raise ProfileError(f"No home folder is known for the state file {path}.") from None
         self._bridge = loops.choose(bridge)
-        self._commons = Commons(
+        self._state = RuntimeState(
             cleanup_timeout,
             count("max_concurrent_requests", max_concurrent_requests),
             path,
         )
         self._held: dict[Host, list[AbstractAsyncContextManager[object]]] = {}
-        self._roles = Casting(
+        defaults = Defaults(
             adapter=adapter,
             model=model,
             limits=subagent_usage_limits,
             timeout=seconds("subagent_timeout", subagent_timeout) or math.inf,
             budget=run_budget,
-            commons=self._commons,
-        ).cast(profiles)
+        )
+        self._profiles = resolve_profiles(profiles, defaults, self._state)
 
     async def __aenter__(self) -> Self:
         """Keep servers, workers and the state file open between scopes. This is optional."""
         host = find_host(self._bridge)
-        held = host.enter(lease(self._commons, host))
+        held = host.enter(lease(self._state, host))
         await held.__aenter__()
         self._held.setdefault(host, []).append(held)
         return self
@@ -103,17 +102,17 @@ class KediRuntime:
         off, leaving with a task that was never waited for raises `UnobservedWork`. With a state
         file, scopes that have the same `parent` and `owner` key find each other's finished runs.
         """
-        if parent is not None and (not isinstance(parent, str) or parent not in self._roles):
+        if parent is not None and (not isinstance(parent, str) or parent not in self._profiles):
             raise ProfileError(
-                f"{parent!r} is not a profile of this runtime. {suggest(parent, self._roles)}"
+                f"{parent!r} is not a profile of this runtime. {suggest(parent, self._profiles)}"
             )
         if owner is not None and not (isinstance(owner, str) and 0 < len(owner) <= 1024):
             raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")
         if owner is not None and is_below(owner):
             raise ProfileError(f"owner must not begin with a NUL character, as {owner!r} does.")
-        role = None if parent is None else self._roles[parent]
-        fail_closed = fail_closed and (role is None or role.profile.fail_closed)
-        return Block(self._bridge, self._commons, self._roles, role, owner, fail_closed)
+        resolved = None if parent is None else self._profiles[parent]
+        fail_closed = fail_closed and (resolved is None or resolved.profile.fail_closed)
+        return Block(self._bridge, self._state, self._profiles, resolved, owner, fail_closed)
 
     async def run(
         self,
@@ -123,13 +122,18 @@ class KediRuntime:
         output_type: object = None,
         final_schema: object = None,
         owner: str | None = None,
+        history: Transcript | None = None,
     ) -> SubagentResult:
         """Run one profile as a root, letting its model delegate, and return its result."""
         job = None
         try:
             async with self.subagents(owner=owner) as agents:
                 job = await agents.start(
-                    profile, task, output_type=output_type, final_schema=final_schema
+                    profile,
+                    task,
+                    output_type=output_type,
+                    final_schema=final_schema,
+                    history=history,
                 )
                 return await job.wait()
         except BaseException as error:
@@ -139,17 +143,17 @@ class KediRuntime:
 
     def _report_refusal(self, profile: object, error: BaseException) -> None:
         """An observer may be waiting for this run's terminal event, and for nothing else."""
-        role = self._roles.get(profile) if isinstance(profile, str) else None
-        above = current_attempt.get()
-        emitter = Emitter(
+        resolved = self._profiles.get(profile) if isinstance(profile, str) else None
+        caller = current_caller.get()
+        hooks = Hooks(
             new_run_id(),
-            above.task.run_id if above else None,
-            role.backend.name if role else "host",
-            role.profile.name if role else "",
+            caller.fence.run_id if caller else None,
+            resolved.backend.name if resolved else "host",
+            resolved.profile.name if resolved else "",
         )
-        emitter.run("started")
-        emitter.run("failed" if isinstance(error, Exception) else "cancelled", Usage())
+        hooks.state("started")
+        hooks.state("failed" if isinstance(error, Exception) else "cancelled", usage=Usage())
 
     def statistics(self) -> RuntimeStatistics:
         """What is running now, and what has outlasted its teardown. Safe from any thread."""
-        return snapshot(self._commons)
+        return self._state.statistics()

@@ -1,22 +1,18 @@
 """An owner scope: Python code in the place of a parent model."""
 
 from collections.abc import AsyncIterator, Iterable
-from typing import TYPE_CHECKING
+from typing import Self
 
 import attrs
 import trio
 
-from kedi_actors.actors.mailbox import Inbox, Letter
-from kedi_actors.actors.owner import Owner
-from kedi_actors.actors.role import Role
-from kedi_actors.actors.task import Task
-from kedi_actors.errors import ProfileError, StateError
-from kedi_actors.runtime.completions import Completions
+from kedi_actors.errors import ProfileError
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.schemas import Output, output_for
-
-if TYPE_CHECKING:
-    from kedi_actors.actors.archive import Archive
+from kedi_actors.runtime.owner import Owner, Start
+from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.run import Run
+from kedi_actors.schemas import output_for
+from kedi_actors.transcript import Input, Transcript
 
 
 @attrs.frozen
@@ -32,31 +28,34 @@ class SubagentMessage:
 class SubagentScope:
     """Starts tasks and owns them. None of them outlives its `async with` block."""
 
-    def __init__(self, owner: Owner, roles: dict[str, Role]) -> None:
-        self._owner, self._host, self._roles = owner, owner.host, roles
-        self._inbox = Inbox(owner.mailbox)
+    def __init__(self, owner: Owner, profiles: dict[str, ResolvedProfile]) -> None:
+        self._owner, self._host, self._profiles = owner, owner.host, profiles
+        self._taken: set[str] = set()
+        """Messages that are on their way to a reader."""
 
     async def start(
-        self, profile: str, task: str, *, output_type: object = None, final_schema: object = None
+        self,
+        profile: str,
+        task: str,
+        *,
+        output_type: object = None,
+        final_schema: object = None,
+        history: Transcript | None = None,
     ) -> SubagentTask:
-        """Start a task in a fresh conversation. A refused start costs no budget."""
-        self._owner.check_open()
-        role, output = self._role(profile, task), output_for(output_type, final_schema)
-        started = await self._host.call(self._start, role, task, output, undo=self._owner.disown)
-        return SubagentTask(started)
+        """Start a task, in a fresh conversation or in a copy of `history`.
+
+        A refused start costs no budget.
+        """
+        owner = self._owner
+        owner.check_open()
+        resolved, output = self._find(profile, task), output_for(output_type, final_schema)
+        start = Start(resolved, task, output, history=history)
+        return SubagentTask(await self._host.call(self._start, start, undo=owner.disown), owner)
 
     def tasks(self) -> list[SubagentTask]:
         """This scope's tasks, oldest first, after any that were stored under its owner key."""
         self._owner.check_open()
-        return [SubagentTask(task) for task in list(self._owner.tasks.values())]
-
-    async def restore(self, run_id: str) -> SubagentTask:
-        """Take back a finished run from the state file, to read its outcome or follow it up."""
-        owner = self._owner
-        owner.check_open()
-        if owner.archive is None:
-            raise StateError("There is no state file to restore from. Set subagent_state_path.")
-        return SubagentTask(await self._host.call(self._restore, owner.archive, run_id))
+        return [SubagentTask(run, self._owner) for run in list(self._owner.runs.values())]
 
     async def receive_messages(self, *, wait: bool = False) -> list[SubagentMessage]:
         """Take the messages that children have sent.
@@ -64,17 +63,17 @@ class SubagentScope:
         With `wait`, block until there is one, or return `[]` once no child is live.
         """
         self._owner.check_open()
-        letters: list[Letter] = []
+        letters: list[Input] = []
         try:
             await self._host.call(self._take, letters, wait)
         except BaseException:  # From asyncio, cancellation can land after they were taken.
-            self._host.tell(self._inbox.put_back, [letter.id for letter in letters])
+            self._host.tell(self._hand_over, letters, False)
             raise
-        self._host.tell(self._inbox.confirm, [letter.id for letter in letters])
+        self._host.tell(self._hand_over, letters, True)
         return [
-            SubagentMessage(letter.id, letter.child.run_id, letter.child.subagent, letter.text)
+            SubagentMessage(letter.id, letter.sender.run_id, letter.sender.subagent, letter.text)
             for letter in letters
-            if letter.child
+            if letter.sender
         ]
 
     def as_completed(self, jobs: Iterable[SubagentTask]) -> AsyncIterator[SubagentTask]:
@@ -86,43 +85,75 @@ class SubagentScope:
         for job in jobs:
             if not isinstance(job, SubagentTask) or job._owner is not self._owner:
                 raise ProfileError(f"as_completed takes this scope's own handles, not {job!r}.")
-        return Completions(self._owner, self._inbox, jobs)
+        return _Completions(self._owner, {job._run for job in jobs})
 
-    def _role(self, profile: str, task: str) -> Role:
+    def _find(self, profile: str, task: str) -> ResolvedProfile:
         owner = self._owner
-        if isinstance(profile, str) and profile not in owner.roles:
-            if profile in self._roles:
+        if isinstance(profile, str) and profile not in owner.profiles:
+            if profile in self._profiles:
                 raise ProfileError(
                     f"{profile!r} is not a subagent of {owner.profile!r}. Add it to that profile's "
                     "subagents, or open the scope with no parent to start it as a root."
                 )
-            if isinstance(task, str) and task in owner.roles:
+            if isinstance(task, str) and task in owner.profiles:
                 raise ProfileError(f"Give the profile, {task!r}, first and its task second.")
-        return owner.role(profile)
+        return owner.find_profile(profile)
 
-    async def _start(self, role: Role, task: str, output: Output | None) -> Task:
+    async def _start(self, start: Start) -> Run:
         # A key missing further down is found now, and not once the models above it have been paid.
-        for below in _descendants(role):
-            await below.driver(self._host)
-        return await self._owner.start(role, task, output)
+        for below in _descendants(start.profile):
+            await below.connect(self._host)
+        return await self._owner.start(start)
 
-    async def _restore(self, archive: "Archive", run_id: str) -> Task:
+    async def _take(self, letters: list[Input], wait: bool) -> None:
         await trio.lowlevel.checkpoint()
-        tasks = self._owner.tasks
-        if isinstance(run_id, str) and run_id in tasks:
-            return tasks[run_id]
-        task = await archive.restore(self._owner, run_id)
-        return tasks.setdefault(run_id, task)
+        mailbox = self._owner.mailbox
+        while wait and self._owner.live and len(mailbox) == len(self._taken):
+            await mailbox.news()
+        letters += [letter for letter in mailbox.waiting() if letter.id not in self._taken]
+        self._taken.update(letter.id for letter in letters)
 
-    async def _take(self, letters: list[Letter], wait: bool) -> None:
+    def _hand_over(self, letters: list[Input], received: bool) -> None:
+        message_ids = [letter.id for letter in letters]
+        self._taken.difference_update(message_ids)
+        if received:
+            self._owner.mailbox.confirm(message_ids)
+        else:
+            self._owner.mailbox.wake()
+
+
+@attrs.define
+class _Completions:
+    """Not a generator, so there is nothing to close if the loop over it ends early."""
+
+    _owner: Owner
+    _running: set[Run]
+    _ended: list[Run] = attrs.Factory(list)
+    """Not yet handed out, the first to end last."""
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SubagentTask:
+        self._owner.check_open()
+        await self._owner.host.call(self._wait_for_an_ending)
+        if not self._ended:
+            raise StopAsyncIteration
+        # Taken only after the last await, so a cancelled step loses no handle.
+        return SubagentTask(self._ended.pop(), self._owner)
+
+    async def _wait_for_an_ending(self) -> None:
         await trio.lowlevel.checkpoint()
-        while wait and self._owner.live and not self._inbox.has_unread:
-            await self._inbox.news()
-        letters += self._inbox.take()
+        while self._running and not self._ended:
+            if ended := [run for run in self._running if run.done.is_set()]:
+                self._running.difference_update(ended)
+                self._ended = sorted(ended, key=lambda run: -run.ended_as)
+            else:
+                await self._owner.mailbox.news()
 
 
-def _descendants(role: Role) -> list[Role]:
-    found = list(role.children.values())
+def _descendants(profile: ResolvedProfile) -> list[ResolvedProfile]:
+    found = list(profile.children.values())
     for below in found:
         found += [child for child in below.children.values() if child not in found]
     return found

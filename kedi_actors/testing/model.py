@@ -1,37 +1,125 @@
 """A model that follows a script."""
 
 import collections
+import json
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 import attrs
 import pydantic_core
 import trio
 
+from kedi_actors import adapter
+from kedi_actors.adapter import (
+    ModelAdapter,
+    Prompt,
+    Reply,
+    Text,
+    Tokens,
+    ToolCall,
+    ToolSpec,
+    new_id,
+)
 from kedi_actors.bridge.crossing import Signal
 from kedi_actors.bridge.user_code import is_async, run_async
-from kedi_actors.events import new_message_id
-from kedi_actors.models.local import LocalModel, Request, Response
-from kedi_actors.port import ToolCall
+from kedi_actors.errors import ProfileError
 
 
-def call(tool_name: str, /, **arguments: Any) -> Response:
+@attrs.frozen
+class Message:
+    """One piece of a conversation."""
+
+    kind: Literal["user", "assistant", "call", "result"]
+    text: str
+    """For a call, its arguments as JSON."""
+    tool_name: str | None = None
+    is_error: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """One request, in a flat form that is easy to assert on."""
+
+    run_id: str
+    conversation_id: str
+    instructions: str
+    messages: tuple[Message, ...]
+    tools: dict[str, ToolSpec]
+    output_schema: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, request: adapter.Request) -> "Request":
+        return cls(
+            run_id=request.run_id,
+            conversation_id=request.conversation_id,
+            instructions=request.instructions,
+            messages=tuple(_flattened(request)),
+            tools={tool.name: tool for tool in request.tools},
+            output_schema=request.output_schema,
+        )
+
+    @property
+    def user_texts(self) -> list[str]:
+        return [message.text for message in self.messages if message.kind == "user"]
+
+    @property
+    def results(self) -> list[Message]:
+        return [message for message in self.messages if message.kind == "result"]
+
+
+def _flattened(request: adapter.Request) -> Iterator[Message]:
+    for message in request.messages:
+        if isinstance(message, Prompt):
+            yield from (Message("result", r.text, r.tool_name, r.is_error) for r in message.results)
+            yield from (Message("user", text) for text in message.texts)
+        else:
+            yield from (Message("assistant", part.text) for part in message.texts)
+            yield from (Message("call", c.arguments_json, c.name) for c in message.calls)
+
+
+@attrs.frozen
+class _Result:
+    json: str
+
+
+def call(tool_name: str, /, **arguments: Any) -> ToolCall:
     """A step that calls a tool."""
     if not isinstance(tool_name, str):
         raise TypeError(f"call() takes the name of a tool, not {tool_name!r}.")
-    return Response(calls=[ToolCall("", tool_name, pydantic_core.to_jsonable_python(arguments))])
+    return ToolCall("", tool_name, pydantic_core.to_jsonable_python(arguments))
 
 
-def result(final_result: Any, summary: str = "Done.") -> Response:
+def result(final_result: Any, summary: str = "Done.") -> _Result:
     """A step that answers a structured run."""
     value = pydantic_core.to_jsonable_python(final_result)
-    return Response(result={"task_summary": summary, "final_result": value})
+    return _Result(json.dumps({"task_summary": summary, "final_result": value}))
 
 
-def tokens(input_tokens: int = 0, output_tokens: int = 0) -> Response:
+def tokens(input_tokens: int = 0, output_tokens: int = 0) -> Tokens:
     """Part of a list step: what that response reports as its usage."""
-    return Response(input_tokens=input_tokens, output_tokens=output_tokens)
+    return Tokens(input_tokens, output_tokens)
+
+
+class LocalModel(ModelAdapter):
+    """A model with no provider. It goes wherever a model does, and takes the SDK's place."""
+
+    name = "scripted"
+    library = "trio"
+    uses_result_tool = False
+
+
+class ScriptedAdapter(LocalModel):
+    """Runs a `ScriptedModel` or `offline` with no SDK at all, so it's fast on a virtual clock."""
+
+    async def connect(self, setup: adapter.Setup) -> None:
+        raise ProfileError(
+            f'Profile {setup.profile!r} needs a ScriptedModel or "offline" as its model on the '
+            f"scripted adapter, not {setup.model!r}."
+        )
+
+    async def respond(self, request: adapter.Request) -> Reply:
+        raise AssertionError("Its model stands in for it.")
 
 
 class ScriptedModel(LocalModel):
@@ -48,7 +136,7 @@ class ScriptedModel(LocalModel):
         self._steps = steps
         for step in steps:
             if not callable(step) and not isinstance(step, BaseException):
-                _merge(step)
+                _as_reply(step)
         self._played: collections.Counter[str] = collections.Counter()
         self._lock = threading.Lock()
         self._waiters: list[Callable[[], None]] = []
@@ -65,9 +153,10 @@ class ScriptedModel(LocalModel):
                 self._waiters.append(arrival.set)
             await arrival.wait()
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: adapter.Request) -> Reply:
+        asked = Request.of(request)
         with self._lock:
-            self.requests.append(request)
+            self.requests.append(asked)
             waiters, self._waiters = self._waiters, []
         for wake in waiters:
             wake()
@@ -76,12 +165,12 @@ class ScriptedModel(LocalModel):
         if callable(step):
             play = step
             if is_async(play):
-                step = await run_async(lambda: play(request), "the scripted model")
+                step = await run_async(lambda: play(asked), "the scripted model")
             else:
-                step = play(request)
+                step = play(asked)
         if isinstance(step, BaseException):
             raise step
-        return _merge(step)
+        return _as_reply(step)
 
     def _next_step(self, conversation_id: str) -> object:
         position = self._played[conversation_id]
@@ -93,16 +182,17 @@ class ScriptedModel(LocalModel):
         raise IndexError(f"The script has no step for request {position + 1}. Add one.")
 
 
-def _merge(step: object) -> Response:
-    listed = step if isinstance(step, list) else [step]
-    parts = [Response(text=part) if isinstance(part, str) else part for part in listed]
-    responses = [part for part in parts if isinstance(part, Response)]
-    if len(responses) < len(parts):
+def _as_reply(step: object) -> Reply:
+    if isinstance(step, Reply):
+        return step
+    parts = step if isinstance(step, list) else [step]
+    if not all(isinstance(part, str | ToolCall | _Result | Tokens) for part in parts):
         raise TypeError(f"{step!r} is not a step. Use text, call(), result() or a list of them.")
-    return Response(
-        text="".join(part.text for part in responses),
-        calls=[attrs.evolve(c, id=new_message_id()) for part in responses for c in part.calls],
-        result=next((part.result for part in responses if part.result), None),
-        input_tokens=sum(part.input_tokens for part in responses),
-        output_tokens=sum(part.output_tokens for part in responses),
+    said = "".join(part for part in parts if isinstance(part, str))
+    calls = [ToolCall(new_id(), c.name, c.arguments_json) for c in parts if isinstance(c, ToolCall)]
+    results = [Text(part.json) for part in parts if isinstance(part, _Result)]
+    used = [part for part in parts if isinstance(part, Tokens)]
+    return Reply(
+        [*([Text(said)] if said else []), *(calls or results[:1])],
+        Tokens(sum(each.input for each in used), sum(each.output for each in used)),
     )

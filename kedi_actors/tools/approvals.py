@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import attrs
 import pydantic_core
 
-from kedi_actors.actors.journal import Call
 from kedi_actors.bridge.user_code import ask
 from kedi_actors.errors import describe
 from kedi_actors.log import logger
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Handler, Risk
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.signature import BadArguments
 
 MAX_EDITS = 8
@@ -86,7 +86,7 @@ async def approved(call: Call, review: Review) -> dict[str, Any] | None:
     On None, `call` has been failed with the reason.
     """
     try:
-        proposal = await _settle(call, review, await review(call.request.arguments))
+        proposal = await _settle(call, review, await review(call.request.arguments_json))
     except BadArguments as error:
         call.fail(str(error))
     except _Denied as denial:
@@ -101,7 +101,7 @@ async def approved(call: Call, review: Review) -> dict[str, Any] | None:
 
 
 async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
-    ceiling = call.attempt.task.ceiling
+    ceiling = call.context.ceiling
     handlers = ceiling.handlers()
     pending, edits = list(handlers), 0
     draft = _Draft(proposal.arguments if proposal.written is None else proposal.written, proposal)
@@ -124,17 +124,17 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
 async def _answer(
     call: Call, profile: str, handler: Handler, review: Review, draft: _Draft
 ) -> _Draft:
-    task, who = call.attempt.task, f"the approval handler of {profile!r}"
+    context, who = call.context, f"the approval handler of {profile!r}"
     request = ApprovalRequest(
         call.request.name,
         draft.shown(),
         draft.proposal.risk,
-        task.run_id,
-        task.ceiling.path,
+        context.fence.run_id,
+        context.ceiling.path,
         draft.proposal.server,
         dict(draft.proposal.hints),
     )
-    call.attempt.fence.check()
+    context.fence.check()
     call.waiting_on = "approval of"
     try:
         match decision := await ask(handler, request, who):

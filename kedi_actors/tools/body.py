@@ -10,12 +10,12 @@ import attrs
 import pydantic_core
 import trio
 
-from kedi_actors.actors.journal import current_call
 from kedi_actors.bridge import tracker
 from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.bridge.user_code import run_async, runs_on_trio
-from kedi_actors.port import Entry
+from kedi_actors.loop.values import CallRecord
+from kedi_actors.tools.call import current_call
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class Body:
     _is_async: bool
     _library: Library | None
 
-    def __call__(self, call: Entry, arguments: dict[str, Any]) -> Awaitable[None]:
+    def __call__(self, call: CallRecord, arguments: dict[str, Any]) -> Awaitable[None]:
         current_call.set(call)
         label = f"tool {self._name!r}"
         if not self._is_async:
@@ -35,11 +35,11 @@ class Body:
         # A thread and an asyncio job each bring a tracker of their own.
         return run_async(partial(self._await, call, arguments, nullcontext()), label, "asyncio")
 
-    # These two run where the tool does, and journal its result before anything else can happen.
+    # These two run where the tool does, and record its result before anything else can happen.
 
     @trio.lowlevel.disable_ki_protection
     async def _await(
-        self, call: Entry, arguments: dict[str, Any], tracking: AbstractContextManager[None]
+        self, call: CallRecord, arguments: dict[str, Any], tracking: AbstractContextManager[None]
     ) -> None:
         try:
             call.begin()
@@ -48,7 +48,7 @@ class Body:
         except Exception as error:
             call.crash(error)
 
-    def _call(self, call: Entry, arguments: dict[str, Any]) -> None:
+    def _call(self, call: CallRecord, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
             call.succeed(_caveat(_as_text(self._fn(arguments))))

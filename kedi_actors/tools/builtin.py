@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 
 from kedi_actors import text
-from kedi_actors.actors.journal import Call
 from kedi_actors.errors import KediError
-from kedi_actors.port import ToolSpec
+from kedi_actors.loop.values import ToolSpec
 from kedi_actors.redaction import redact
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.signature import BadArguments, Signature
 
 
@@ -20,17 +20,19 @@ class Builtin:
     spec: ToolSpec
     _signature: Signature
     _fn: Callable[..., Awaitable[object]]
+    _takes_a_turn: bool = False
 
     async def run(self, call: Call) -> None:
-        call.place.leave()
+        if not self._takes_a_turn:
+            call.place.leave()
         try:
-            arguments = self._signature.parse(call.request.arguments)
+            arguments = self._signature.parse(call.request.arguments_json)
             call.begin()
             result = await self._fn(call, **arguments)
         except BadArguments as error:
             call.fail(str(error))
         except KediError as error:
-            if not call.attempt.fence.cause:
+            if not call.context.fence.cause:
                 call.fail(redact(f"{type(error).__name__}: {error}"))
         else:
             call.succeed(result if isinstance(result, str) else text.json_line(result))

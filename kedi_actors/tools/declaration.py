@@ -6,12 +6,12 @@ from typing import Any, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import attrs
 
-from kedi_actors.actors.journal import current_call
 from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.user_code import is_async
 from kedi_actors.errors import KediError, ProfileError
+from kedi_actors.loop.values import RunInfo
 from kedi_actors.policy.approval import RISKS, Risk
-from kedi_actors.port import RunInfo
+from kedi_actors.tools.call import current_call
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from kedi_actors.actors.journal import Call
 from kedi_actors.errors import ProfileError
+from kedi_actors.loop.values import ToolSpec
 from kedi_actors.policy.approval import RISKS, Risk
-from kedi_actors.port import ToolSpec
 from kedi_actors.tools.approvals import Proposal, approved
 from kedi_actors.tools.body import Body
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.declaration import declaration_of, is_async_tool, layers
 from kedi_actors.tools.signature import Signature
 
@@ -19,7 +19,9 @@ NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class HostTool:
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], *, is_own: bool = True) -> None:
+        """`is_own` is False for the runtime's tools that read skills, which take no turn."""
+        self._is_own = is_own
         if not callable(fn):
             raise ProfileError(f"tools must hold functions, not {fn!r}. Pass the function itself.")
         declared = declaration_of(fn)
@@ -44,17 +46,15 @@ class HostTool:
         self.spec = ToolSpec(name, description, self._signature.schema, self._risk == "read_only")
 
     async def run(self, call: Call) -> None:
-        task = call.attempt.task
-        own = self.spec.name in task.role.setup.bodies
-        if not own:  # The tools that read skills are the runtime's, and take no turn.
+        if not self._is_own:
             call.place.leave()
         elif self._parallel or self.spec.read_only:  # No approval can change that.
             call.place.settle(alone=False)
         arguments = await approved(call, self._review)
         if arguments is None:
             return
-        if task.worker and own:
-            await task.worker.run_tool(self.spec.name, call, arguments)
+        if call.context.worker and self._is_own:
+            await call.context.worker(self.spec.name, call, arguments)
         else:
             await self.body(call, arguments)
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kedi_actors.actors.journal import Call
 from kedi_actors.policy.approval import Risk
 from kedi_actors.schemas import Mismatch
 from kedi_actors.schemas.arguments import as_object
 from kedi_actors.tools.approvals import Proposal, approved
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.signature import BadArguments
 
 

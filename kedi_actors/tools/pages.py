@@ -1,16 +1,26 @@
-"""A child's result as a parent model sees it: whole if it's small, or else page by page."""
+"""Long results as a model sees them: whole if they are small, or else page by page."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from kedi_actors import text
-from kedi_actors.actors.task import SubagentResult
+from kedi_actors.errors import SubagentError
+from kedi_actors.result import SubagentResult
+from kedi_actors.tools.call import Call, Child
+from kedi_actors.transcript.rendering import digest
 
 PAGE_BYTES = 32 * 1024
 SUMMARY_BYTES = 1024
 
 
 def view(result: SubagentResult) -> dict[str, Any]:
-    header = {"run_id": result.run_id, "subagent": result.subagent, "status": "completed"}
+    header: dict[str, Any] = {
+        "run_id": result.run_id,
+        "subagent": result.subagent,
+        "status": "completed",
+    }
+    header |= {"wrapped_up": True} if result.wrapped_up else {}
     whole = header | {"task_summary": result.task_summary, "final_result": result.final_result}
     if _size(whole) <= PAGE_BYTES:
         return whole
@@ -27,8 +37,22 @@ def view(result: SubagentResult) -> dict[str, Any]:
     )
 
 
-def page(result: SubagentResult, offset: int) -> dict[str, Any]:
-    return _page(result, offset, {"run_id": result.run_id, "subagent": result.subagent})
+def page(child: Child, offset: int) -> dict[str, Any]:
+    """Of its result, or if it has none, of all that it said and did."""
+    header = {"run_id": child.run_id, "subagent": child.subagent}
+    if isinstance(child.outcome, SubagentResult):
+        return _page(child.outcome, offset, header)
+    return _slice(str(child.own_transcript), offset, header | {"status": child.status})
+
+
+async def read_tool_result(
+    call: Call, call_id: str, offset: Annotated[int, Field(ge=0)] = 0
+) -> dict[str, Any]:
+    """Read a page of a tool's result that was cut."""
+    for result in call.context.conversation.transcript.results:
+        if call_id in (result.call_id, digest(result.call_id)):
+            return _slice(result.text, offset, {"call_id": call_id})
+    raise SubagentError(f"No call has the id {call_id!r}. Use the one in the note of the cut.")
 
 
 def workflow_view(value: object, extras: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import itertools
 import json
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
@@ -22,8 +22,23 @@ Finish: TypeAlias = Literal[
 ]
 """Why a reply ended. Only "stop" is a whole reply, whether or not it calls tools."""
 
+_FINISHES: dict[str, Finish] = {
+    **{finish: finish for finish in get_args(Finish)},
+    "pause_turn": "paused",
+    "malformed_function_call": "malformed_call",
+    "tool_use_failed": "malformed_call",
+    "max_output_tokens": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context_exceeded",
+}
+
 _id_prefix = secrets.token_hex(4)
 _id_counter = itertools.count(1)
+
+
+def finish_for(reason: str | None) -> Finish:
+    """From a provider's own word for why a reply ended."""
+    return _FINISHES.get((reason or "").lower(), "stop")
 
 
 def new_id() -> str:

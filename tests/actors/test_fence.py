@@ -4,47 +4,46 @@ import pytest
 import trio
 
 from kedi_actors import Profile, ScopeClosed, SubagentCancelled, tool
-from kedi_actors.port import ToolCall
-from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
-from tests.actors.tools import Block, Park, scripted, settle, worker
+from kedi_actors.adapter import Reply, ToolCall
+from kedi_actors.testing import ScriptedModel, call
+from tests.actors.tools import Agent, Block, Park, scripted, settle, worker
 
 
-class Deaf(ScriptedAdapter):
+class Deaf(Agent):
     """Its first attempt ignores the teardown until it's resumed, and then runs `misbehave`."""
 
     def __init__(self, misbehave):
         super().__init__()
         self.resume, self._misbehave = trio.Event(), misbehave
 
-    async def connect(self, setup, host):
-        drive = await super().connect(setup, host)
+    async def run(self, turn):
+        if self.resume.is_set():
+            await super().run(turn)
+            return
 
-        async def drive_deafly(port):
-            if self.resume.is_set():
-                return await drive(port)
-            await port.admit_request()
-            with trio.CancelScope(shield=True):
-                await self.resume.wait()
-                return await self._misbehave(port)
+        async def answer():
+            await self.resume.wait()
+            return await self._misbehave(turn, request)
 
-        return drive_deafly
+        with trio.CancelScope(shield=True):
+            await turn.send(request := await turn.next_request(), answer)
 
 
 async def test_an_old_attempt_gets_no_request_tool_child_message_or_result():
     park, refused = Park(), []
 
-    async def misbehave(port):
+    async def misbehave(turn, request):
         for ask in (
-            port.admit_request(),
-            port.take_input(),
-            port.call_tools([ToolCall("1", "park", {})]),
-            port.call_tools([ToolCall("2", "delegate_task", {"subagent": "child", "task": "Go"})]),
-            port.call_tools([ToolCall("3", "send_parent_message", {"message": "Psst."})]),
+            turn.next_request(),
+            turn.send(request, trio.sleep_forever),
+            turn.run_calls([ToolCall("1", "park")]),
+            turn.run_calls([ToolCall("2", "delegate_task", {"subagent": "child", "task": "Go"})]),
+            turn.run_calls([ToolCall("3", "send_parent_message", {"message": "Psst."})]),
         ):
             with pytest.raises(ScopeClosed, match="redirected"):
                 await ask
             refused.append(ask)
-        return "The stale answer."
+        return Reply("The stale answer.")
 
     adapter, child = Deaf(misbehave), ScriptedModel()
     runtime = scripted(

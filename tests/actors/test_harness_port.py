@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+from kedi_actors.port import ToolCall, ToolResult
 
 from kedi_actors import (
     ApprovalDecision,
@@ -12,7 +13,6 @@ from kedi_actors import (
     SubagentUsageLimits,
 )
 from kedi_actors.adapter import Adapter
-from kedi_actors.port import ToolCall, ToolResult
 from tests.actors.tools import settle
 from tests.conformance.recorder import Recorder
 

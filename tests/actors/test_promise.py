@@ -16,7 +16,8 @@ import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kedi_actors import BudgetExceeded, KediError, Profile, current_run, events, tool
+from kedi_actors import BudgetExceeded, KediError, Profile, current_run, tool
+from kedi_actors.observe import events
 from kedi_actors.testing import ScriptedModel, call
 from tests.actors.tools import NativeStop, scripted, settle, stragglers_gone
 

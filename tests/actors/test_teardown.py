@@ -275,7 +275,7 @@ async def test_the_bodys_exception_survives_a_cancellation_during_the_exit(autoj
 
 
 async def test_a_scope_that_owes_no_observation_forgets_old_tasks(monkeypatch):
-    monkeypatch.setattr("kedi_actors.actors.owner.RETAINED", 3)
+    monkeypatch.setattr("kedi_actors.runtime.owner.RETAINED", 3)
     async with worker("Done.")[0].subagents(fail_closed=False) as agents:
         for _ in range(10):
             await agents.start("worker", "Work.")

@@ -1,11 +1,13 @@
 """Tools and adapters that stop where a test wants them to."""
 
+import functools
 import threading
 
 import trio
 import trio.testing
 
 from kedi_actors import KediRuntime, Profile, tool
+from kedi_actors.adapter import AgentAdapter
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
 
 settle = trio.testing.wait_all_tasks_blocked
@@ -71,21 +73,33 @@ class Block:
         self.tool = block
 
 
-class NativeStop(ScriptedAdapter):
+class Agent(AgentAdapter):
+    """Drives a scripted model with a loop of its own."""
+
+    library, uses_result_tool = "trio", False
+
+    def with_stand_in(self, model):
+        return self
+
+    async def run(self, turn):
+        while True:
+            request = await turn.next_request()
+            reply = await turn.send(request, functools.partial(request.model.respond, request))
+            if turn.is_answer(reply):
+                return
+            await turn.run_calls(reply.calls)
+
+
+class NativeStop(Agent):
     """A backend that has to be asked to stop, as a harness in another process does."""
 
     def __init__(self, stop):
         super().__init__()
         self._stop = stop
 
-    async def connect(self, setup, host):
-        drive = await super().connect(setup, host)
-
-        async def drive_stoppably(port):
-            with port.native_stop(self._stop):
-                return await drive(port)
-
-        return drive_stoppably
+    async def run(self, turn):
+        with turn.native_stop(self._stop):
+            await super().run(turn)
 
 
 async def stragglers_gone(runtime):

@@ -12,7 +12,7 @@ from kedi_actors import (
     SubagentUsageLimits,
     tool,
 )
-from kedi_actors.models.prices import ModelName, cost
+from kedi_actors.policy.prices import ModelName, cost
 from kedi_actors.testing import ScriptedModel, call
 from tests.conformance.backend import CHAT, MESSAGES
 from tests.model_server import Call, Reply

@@ -4,7 +4,7 @@ import tracemalloc
 from kedi_actors.cli import progress
 from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.views import JsonView
-from kedi_actors.events import Emitter
+from kedi_actors.observe.events import Emitter
 
 
 def stalled():

@@ -3,7 +3,7 @@
 import itertools
 from contextlib import contextmanager
 
-from kedi_actors import events
+from kedi_actors.observe import events
 from tests.model_server.arrivals import Arrivals
 
 

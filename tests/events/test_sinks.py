@@ -15,7 +15,7 @@ from kedi_actors import (
     observe_agent_events,
 )
 from kedi_actors.actors import backlog, observer
-from kedi_actors.events import Emitter
+from kedi_actors.observe.events import Emitter
 from kedi_actors.testing import call
 from tests.actors.tools import Park, worker
 from tests.events.test_stream import story

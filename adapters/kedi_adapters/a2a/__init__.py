@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.errors import ProfileError
-from kedi_actors.policy.mcp_server import McpServer
-from kedi_actors.port import Capabilities, Driver, Setup
-from kedi_adapters.briefing import Memory
+from kedi_actors import McpServer, ProfileError
+from kedi_actors.adapter import (
+    AgentAdapter,
+    Capabilities,
+    Setup,
+    Turn,
+)
 
 
-class A2AAdapter(Adapter):
+class A2AAdapter(AgentAdapter):
     """Gives each task to the agent at `url`, which may also be the address of its `.json` card.
 
     `headers` go with every request, to that origin only, and their values are kept out of errors.
@@ -21,7 +22,8 @@ class A2AAdapter(Adapter):
     """
 
     name = extra = "a2a"
-    needs_stand_in = takes_model = False
+    library = "trio"
+    takes_model = False
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,
@@ -44,18 +46,15 @@ class A2AAdapter(Adapter):
             )
 
     @property
-    def state_format(self) -> str:
+    def format(self) -> str:
         # A context means nothing to another agent, which might well accept it without a word.
         return f"a2a-{hashlib.sha256(str(self._address.url).encode()).hexdigest()[:12]}"
 
-    def dump_state(self, state: Memory) -> Any:
-        return state.dump()
-
-    def load_state(self, stored: Any) -> Memory:
-        return Memory.load(stored)
-
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.a2a.driver")
         from kedi_adapters.a2a.driver import A2ADriver
 
-        return await A2ADriver.connect(self._address, setup, host)
+        return await A2ADriver.connect(self._address, setup)
+
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)

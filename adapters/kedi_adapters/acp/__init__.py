@@ -4,14 +4,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.policy.mcp_server import McpServer
-from kedi_actors.port import Capabilities, Driver, Setup
-from kedi_adapters.briefing import Memory
+from kedi_actors import McpServer
+from kedi_actors.adapter import (
+    AgentAdapter,
+    Capabilities,
+    Setup,
+    Turn,
+)
 
 
-class ACPAdapter(Adapter):
+class ACPAdapter(AgentAdapter):
     """Starts `command` with `args` for each task, in the run's cwd, and stops it afterwards.
 
     It gets a minimal environment plus `env`, whose values are kept out of errors. Whatever it asks
@@ -19,7 +21,8 @@ class ACPAdapter(Adapter):
     """
 
     name = extra = "acp"
-    needs_stand_in = takes_model = False
+    library = "trio"
+    takes_model = False
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,
@@ -41,14 +44,11 @@ class ACPAdapter(Adapter):
         # Same rules, same secrets.
         self._program = McpServer(command=command or "", args=args, env=env)
 
-    def dump_state(self, state: Memory) -> Any:
-        return state.dump()
-
-    def load_state(self, stored: Any) -> Memory:
-        return Memory.load(stored)
-
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.acp.driver")
         from kedi_adapters.acp.driver import ACPDriver
 
         return ACPDriver.connect(self._program, setup)
+
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)

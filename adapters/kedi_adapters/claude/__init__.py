@@ -2,31 +2,30 @@
 
 from typing import Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.models.prices import ModelName
-from kedi_actors.port import Driver, Setup
-from kedi_adapters.claude.session import Session
+from kedi_actors.adapter import (
+    AgentAdapter,
+    ModelName,
+    Setup,
+    Turn,
+)
 
 
-class ClaudeAdapter(Adapter):
+class ClaudeAdapter(AgentAdapter):
     """Runs the SDK's own copy of Claude Code, with its shell and file tools under the ceiling."""
 
     name = extra = "claude"
+    library = "trio"
     has_shell = True
 
     def identify(self, model: object) -> ModelName | None:
         name = super().identify(model)
         return name and ModelName("anthropic", name.model)
 
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.claude.driver")
         from kedi_adapters.claude.driver import ClaudeDriver
 
-        return await ClaudeDriver.connect(setup, host)
+        return await ClaudeDriver.connect(setup)
 
-    def dump_state(self, state: Session) -> Any:
-        return state.model_dump(mode="json")
-
-    def load_state(self, stored: Any) -> Session:
-        return Session.model_validate(stored)
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)

@@ -3,16 +3,21 @@
 import re
 from typing import Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.models.prices import ModelName
-from kedi_actors.port import Capabilities, Driver, Setup
+from kedi_actors.adapter import (
+    Capabilities,
+    ModelAdapter,
+    ModelName,
+    Reply,
+    Request,
+    Setup,
+)
 
 
-class DSPyAdapter(Adapter):
+class DSPyAdapter(ModelAdapter):
     """Runs a tool loop on a `dspy.LM`, on asyncio. `model` is a name or such an LM."""
 
     name = extra = "dspy"
+    library = "trio"
     capabilities = Capabilities(
         supports_background=False, supports_live_input=False, supports_stream_events=False
     )
@@ -22,18 +27,12 @@ class DSPyAdapter(Adapter):
             return ModelName.parse(re.sub(r"^([\w-]+)/", r"\1:", name))
         return super().identify(model)
 
-    def dump_state(self, state: Any) -> Any:
-        from kedi_adapters.dspy.messages import dump
-
-        return dump(state)
-
-    def load_state(self, stored: Any) -> Any:
-        from kedi_adapters.dspy.messages import load
-
-        return load(stored)
-
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.dspy.driver")
         from kedi_adapters.dspy.driver import LMDriver
 
-        return await LMDriver.connect(setup, host)
+        return await LMDriver.connect(setup)
+
+    async def respond(self, request: Request) -> Reply:
+        reply: Reply = await request.connection.respond(request)
+        return reply

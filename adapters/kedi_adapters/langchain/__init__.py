@@ -2,31 +2,29 @@
 
 from typing import Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.models.prices import ModelName
-from kedi_actors.port import Driver, Setup
+from kedi_actors.adapter import (
+    AgentAdapter,
+    ModelName,
+    Setup,
+    Turn,
+)
 
 
-class LangChainAdapter(Adapter):
+class LangChainAdapter(AgentAdapter):
     """Runs LangChain's `create_agent` on asyncio. `model` is a name or a `BaseChatModel`."""
 
     name = extra = "langchain"
+    library = "trio"
 
     def identify(self, model: object) -> ModelName | None:
         name = getattr(model, "model_name", None) or getattr(model, "model", None)
         return ModelName(None, name) if isinstance(name, str) else super().identify(model)
 
-    def dump_state(self, state: Any) -> Any:
-        return [{"type": each.type, "data": each.model_dump(mode="json")} for each in state]
-
-    def load_state(self, stored: Any) -> Any:
-        from langchain_core.messages import messages_from_dict
-
-        return tuple(messages_from_dict(stored))
-
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.langchain.driver")
         from kedi_adapters.langchain.driver import GraphDriver
 
-        return await GraphDriver.connect(setup, host)
+        return await GraphDriver.connect(setup)
+
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)

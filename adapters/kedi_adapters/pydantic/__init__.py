@@ -1,13 +1,18 @@
 """The two adapters on Pydantic AI. They differ only in what carries a request."""
 
-import json
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.models.prices import ModelName
-from kedi_actors.port import Driver, Setup
+from kedi_actors.adapter import (
+    Adapter,
+    AgentAdapter,
+    ModelAdapter,
+    ModelName,
+    Reply,
+    Request,
+    Setup,
+    Turn,
+)
 
 if TYPE_CHECKING:
     from pydantic_ai import CancellationToken, RunUsage
@@ -16,10 +21,8 @@ if TYPE_CHECKING:
 class _OnPydanticAI(Adapter):
     """Its resume state is Pydantic AI's message list, so either adapter continues the other's."""
 
-    needs_stand_in = False
-
     @property
-    def state_format(self) -> str:
+    def format(self) -> str:
         return "pydantic-ai"
 
     def identify(self, model: object) -> ModelName | None:
@@ -28,21 +31,8 @@ class _OnPydanticAI(Adapter):
                 return ModelName(provider, name)
         return super().identify(model)
 
-    def dump_state(self, state: Any) -> Any:
-        from pydantic_ai.messages import ModelMessagesTypeAdapter
 
-        return ModelMessagesTypeAdapter.dump_python(list(state), mode="json")
-
-    def load_state(self, stored: Any) -> Any:
-        from pydantic_ai.messages import ModelMessagesTypeAdapter
-
-        from kedi_adapters.pydantic.reading import without_tool_notices
-
-        messages = ModelMessagesTypeAdapter.validate_json(json.dumps(stored))
-        return tuple(without_tool_notices(messages))
-
-
-class PydanticAdapter(_OnPydanticAI):
+class PydanticAdapter(_OnPydanticAI, AgentAdapter):
     """Runs Pydantic AI's `Agent` on asyncio, so it works with every provider.
 
     Cancelling `cancellation_token` cancels every run of this adapter, `usage` adds up all that they
@@ -50,6 +40,7 @@ class PydanticAdapter(_OnPydanticAI):
     """
 
     name = "pydantic"
+    library = "trio"
 
     def __init__(
         self,
@@ -64,20 +55,28 @@ class PydanticAdapter(_OnPydanticAI):
         self.usage = usage
         self.history_processors = tuple(history_processors)
 
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.pydantic.agent")
         from kedi_adapters.pydantic.agent import AgentDriver
 
-        return await AgentDriver.connect(self, setup, host)
+        return await AgentDriver.connect(self, setup)
+
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)
 
 
-class DirectAdapter(_OnPydanticAI):
+class DirectAdapter(_OnPydanticAI, ModelAdapter):
     """The fast path: a small tool loop on Pydantic AI's model layer, natively on Trio."""
 
     name = "direct"
+    library = "trio"
 
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.pydantic.direct")
         from kedi_adapters.pydantic.direct import DirectDriver
 
-        return await DirectDriver.connect(setup, host)
+        return await DirectDriver.connect(setup)
+
+    async def respond(self, request: Request) -> Reply:
+        reply: Reply = await request.connection.respond(request)
+        return reply

@@ -7,16 +7,18 @@ A task has one `seat`, which has one worker at a time. The two sides exchange `m
 so whatever the worker did before it says `Stopped` has reached the owner by then.
 """
 
-import copy
 from typing import Any
 
-from kedi_actors.adapter import Adapter
-from kedi_actors.bridge.host import Host
-from kedi_actors.errors import ProfileError
-from kedi_actors.models.prices import ModelName
-from kedi_actors.port import Driver, Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import (
+    Adapter,
+    AgentAdapter,
+    LazyAdapter,
+    ModelName,
+    Setup,
+    Turn,
+)
 from kedi_adapters.a2a import A2AAdapter
-from kedi_adapters.lazy import LazyAdapter
 
 # Each would let a worker outlive its task, serve two, or repeat a tool call.
 _RESERVED = {
@@ -32,7 +34,7 @@ _RESERVED = {
 }
 
 
-class RayAdapter(Adapter):
+class RayAdapter(AgentAdapter):
     """Runs `adapter` and the profile's tools in a Ray actor, one for each task.
 
     `actor_options` are Ray's own, such as `num_cpus`, `resources` and `runtime_env`. It uses the
@@ -40,6 +42,7 @@ class RayAdapter(Adapter):
     """
 
     name = extra = "ray"
+    library = "trio"
 
     def __init__(self, adapter: Adapter | LazyAdapter, **actor_options: Any) -> None:
         inner: object = adapter.resolve() if isinstance(adapter, LazyAdapter) else adapter
@@ -60,18 +63,12 @@ class RayAdapter(Adapter):
         super().__init__(inner.model)
         self._inner, self._options = inner, actor_options
         self.name = f"ray:{inner.name}"
-        self.capabilities, self.needs_stand_in = inner.capabilities, inner.needs_stand_in
+        self.capabilities = inner.capabilities
         self.takes_model, self.has_shell = inner.takes_model, inner.has_shell
 
-    def carrying(self, stand_in: Any) -> "RayAdapter":
-        """What runs a local model in the inner adapter's place runs in the worker too."""
-        carrier = copy.copy(self)
-        carrier._inner = stand_in
-        return carrier
-
     @property
-    def state_format(self) -> str:
-        return self._inner.state_format
+    def format(self) -> str:
+        return self._inner.format
 
     def identify(self, model: object) -> ModelName | None:
         return self._inner.identify(model)
@@ -81,19 +78,11 @@ class RayAdapter(Adapter):
 
     # The owner holds resume state pickled, so it loads the inner SDK only for a state file.
 
-    def dump_state(self, state: bytes) -> Any:
-        from kedi_adapters.ray.packing import unpack
-
-        return self._inner.dump_state(unpack(state))
-
-    def load_state(self, stored: Any) -> bytes | None:
-        from kedi_adapters.ray.packing import pack
-
-        state = self._inner.load_state(stored)
-        return None if state is None else pack(state)
-
-    async def connect(self, setup: Setup, host: Host) -> Driver:
+    async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.ray.driver")
         from kedi_adapters.ray.driver import RayDriver
 
-        return await RayDriver.connect(self._inner, self._options, setup, host)
+        return await RayDriver.connect(self._inner, self._options, setup)
+
+    async def run(self, turn: Turn) -> None:
+        await turn.connection.run(turn)

@@ -10,9 +10,9 @@ from mcp.client import MCPMessage, SendNext
 from kedi_actors import text
 from kedi_actors.errors import ProfileError
 from kedi_actors.log import logger
+from kedi_actors.loop.values import ToolSpec
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.mcp_server import McpServer
-from kedi_actors.port import ToolSpec
 from kedi_actors.schemas.arguments import ArgumentRules
 from kedi_actors.tools.mcp.parameters import flatten
 from kedi_actors.tools.mcp.tool import Entry, fit

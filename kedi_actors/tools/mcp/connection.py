@@ -17,16 +17,15 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from kedi_actors import text
-from kedi_actors.actors.journal import Call
 from kedi_actors.errors import ProfileError, describe
 from kedi_actors.log import logger
 from kedi_actors.policy.mcp_server import McpServer, redacted
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.mcp.catalog import Catalog, mend_listing
 from kedi_actors.tools.mcp.http import open_http
 from kedi_actors.tools.mcp.results import as_text
 from kedi_actors.tools.mcp.stdio import Stdio
 
-RESULT_BYTES = 128 * 1024
 START_SECONDS = 60.0
 CANCEL_SECONDS = 1.0
 _DRAIN_SECONDS = 5.0
@@ -103,7 +102,7 @@ class Connection:
         self._client = await stack.enter_async_context(client)
 
     async def call(self, call: Call, name: str, arguments: dict[str, Any]) -> None:
-        """Make the call and journal what becomes of it. The connection must not be lost."""
+        """Make the call and record what becomes of it. The connection must not be lost."""
         scope, done = trio.CancelScope(), trio.Event()
         call.begin()
         self._requests.start_soon(self._request, call, name, arguments, scope, done)
@@ -111,7 +110,7 @@ class Connection:
             await done.wait()
         finally:
             if not done.is_set():
-                await _withdraw(scope, done, call.attempt.task.role.commons.cleanup_timeout)
+                await _withdraw(scope, done, call.context.cleanup_timeout)
         if not call.result:
             call.fail(self._report("was disconnected", "effects unknown"))
 
@@ -130,7 +129,7 @@ class Connection:
                 if result.is_error:
                     call.fail(redacted(self._server, as_text(result)))
                 else:
-                    call.succeed(text.shorten(as_text(result), RESULT_BYTES))
+                    call.succeed(as_text(result))
         except SessionNotFoundError:
             self.lost.set()
             call.fail(self._report("refused the call", "its session has expired", "Call again."))

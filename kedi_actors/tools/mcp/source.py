@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from kedi_actors.actors.role import Tool
-from kedi_actors.actors.services import Services
+from kedi_actors.bridge.service import Serve, Services
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.errors import KediError
 from kedi_actors.policy.mcp_server import McpServer
-from kedi_actors.port import Serve
 from kedi_actors.tools.mcp.tool import Entry, McpTool, fit
+from kedi_actors.tools.toolbox import Tool
 
 if TYPE_CHECKING:
     from kedi_actors.tools.mcp.connection import Connection

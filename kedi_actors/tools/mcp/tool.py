@@ -8,13 +8,13 @@ from typing import Any, Protocol
 import attrs
 
 from kedi_actors import text
-from kedi_actors.actors.journal import Call
 from kedi_actors.errors import ProfileError
+from kedi_actors.loop.values import ToolSpec
 from kedi_actors.policy.approval import Risk
-from kedi_actors.port import ToolSpec
 from kedi_actors.schemas import Mismatch
 from kedi_actors.schemas.arguments import ArgumentRules
 from kedi_actors.tools.approvals import Proposal, approved
+from kedi_actors.tools.call import Call
 from kedi_actors.tools.signature import BadArguments
 
 _UNFIT = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")

@@ -5,7 +5,7 @@ import stat
 from itertools import islice
 from pathlib import Path
 
-from kedi_actors.actors.confinement import resolve
+from kedi_actors.paths import real_path
 
 FILE_BYTES = 256 * 1024
 LISTED_FILES = 200
@@ -20,7 +20,7 @@ class SkillError(Exception):
 def inside(folder: Path, relative: str) -> Path:
     """Where `relative` really is. `folder` must be resolved already."""
     if not Path(relative).is_absolute() and "\0" not in relative:
-        path = resolve(folder / relative)
+        path = real_path(folder / relative)
         if path.is_relative_to(folder):
             return path
     raise SkillError(f"{relative!r} leads out of its folder. Only what is inside can be read.")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Annotated
 
 from kedi_actors import text
-from kedi_actors.actors.confinement import resolve
 from kedi_actors.errors import ProfileError
 from kedi_actors.log import logger
+from kedi_actors.paths import real_path
 from kedi_actors.policy.graph import suggest
 from kedi_actors.tools.declaration import tool
 from kedi_actors.tools.skills.files import LISTED_FILES, SkillError, files_in, read_text
@@ -84,7 +84,7 @@ class Shelf:
         skills: dict[str, Path] = {}
         for folder in self._folders:
             try:
-                skills |= {e.name: resolve(e) for e in _skills_in(folder) if e.name not in skills}
+                skills |= {e.name: real_path(e) for e in _skills_in(folder) if e.name not in skills}
             except OSError as error:
                 raise SkillError(f"A folder of skills can't be read: {error.strerror}.") from None
         return skills
@@ -129,7 +129,7 @@ def _near_miss(path: str, files: list[str]) -> str:
 
 
 def _checked(given: str | os.PathLike[str]) -> Path:
-    folder, quoted = resolve(Path(os.path.expanduser(given))), repr(os.fspath(given))  # noqa: PTH111
+    folder, quoted = real_path(Path(os.path.expanduser(given))), repr(os.fspath(given))  # noqa: PTH111
     if not os.path.isdir(folder):  # noqa: PTH112
         raise ProfileError(
             f"{quoted} in skills is not a folder. Give one that holds NAME/{MAIN} for each skill."

@@ -1,6 +1,5 @@
 """Dynamic workflows: a model runs its children from code. Importing this loads Monty."""
 
-from kedi_actors.tools.workflow.nesting import NestingCheck
 from kedi_actors.tools.workflow.tool import WorkflowTool
 
-__all__ = ["NestingCheck", "WorkflowTool"]
+__all__ = ["WorkflowTool"]

@@ -3,10 +3,6 @@
 from typing import Any
 
 from kedi_actors import text
-from kedi_actors.actors.attempt import Attempt
-from kedi_actors.actors.owner import Owner
-from kedi_actors.actors.role import Role
-from kedi_actors.actors.task import SubagentResult, Task
 from kedi_actors.errors import (
     BudgetExceeded,
     CapabilityError,
@@ -19,9 +15,14 @@ from kedi_actors.errors import (
     describe,
 )
 from kedi_actors.log import logger
+from kedi_actors.result import SubagentResult
 from kedi_actors.schemas import Output, output_for
+from kedi_actors.tools import fates
+from kedi_actors.tools.call import Child, ToolContext
 from kedi_actors.tools.workflow.salvage import Salvage, key_of
 from kedi_sandbox import CallFailed
+
+REPORT_BYTES = 2048
 
 _PARAMETERS = {"task", "final_schema"}
 # An error's own text may quote a path, a key or a traceback, so code is told only its kind.
@@ -34,36 +35,39 @@ _FAILURES: dict[type, str] = {
 
 
 class Children:
-    def __init__(self, attempt: Attempt) -> None:
-        self._owner, self._salvage = Owner.of(attempt), Salvage.of(attempt.task)
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self._salvage: Salvage = context.conversation.kept(Salvage, Salvage)
         self._unclaimed = self._salvage.results()
-        self._started: list[Task] = []
+        self._started: list[Child] = []
         self.reused = 0
 
-    async def call(self, role: Role, arguments: dict[str, Any]) -> dict[str, Any]:
+    async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Raises `CallFailed`, which code may catch, or `BudgetExceeded`, which it never sees."""
         prompt, output = _parse(arguments)
-        key = key_of(role, prompt, output)
+        key = key_of(name, prompt, output)
         if earlier := self._unclaimed.get(key):
             self.reused += 1
             return _as_dict(earlier.popleft())
-        child = await self._start(role, prompt, output)
+        child = await self._start(name, prompt, output)
         self._started.append(child)
         self._salvage.enter(key, child)
-        self._owner.observe(child)  # The workflow answers for it: a model has no way to wait.
+        assert self._context.children
+        self._context.children.observe(
+            child.run_id
+        )  # The workflow waits, as a model has no way to.
         await child.done.wait()
         if isinstance(outcome := child.outcome, SubagentResult):
             return _as_dict(outcome)
         if isinstance(outcome, BudgetExceeded):
             raise BudgetExceeded(str(outcome), child.run_id)
         logger.warning("In a workflow, %s", outcome)
-        raise CallFailed(f"Subagent {child} {_FAILURES.get(type(outcome), 'failed')}.")
+        raise CallFailed(f"Subagent {child.name} {_FAILURES.get(type(outcome), 'failed')}.")
 
-    async def _start(self, role: Role, prompt: str, output: Output | None) -> Task:
-        self._salvage.check_budget(role)
-        name = role.profile.name
+    async def _start(self, name: str, prompt: str, output: Output | None) -> Child:
+        self._salvage.check_budget(name)
         try:
-            return await self._owner.start(role, prompt, output)
+            return await self._context.start(name, prompt, output)
         except (BudgetExceeded, ScopeClosed):
             raise
         except CapabilityError as error:
@@ -79,8 +83,14 @@ class Children:
             child.cancel("its workflow ended")
         for child in pending:
             await child.done.wait()
-        if stuck := [str(c) for c in pending if isinstance(c.outcome, CleanupTimeout)]:
+        if stuck := [c.name for c in pending if isinstance(c.outcome, CleanupTimeout)]:
             raise CleanupTimeout(f"{', '.join(stuck)} {_FAILURES[CleanupTimeout]}.")
+
+    def report(self) -> list[dict[str, Any]]:
+        """For the model: what those that didn't complete had done, which its code never sees."""
+        for child in self._started:
+            self._context.collect(child)
+        return fates.fates([c for c in self._started if c.status != "completed"], REPORT_BYTES)
 
 
 def _parse(arguments: dict[str, Any]) -> tuple[str, Output | None]:

@@ -1,8 +1,10 @@
 """What a model is told about its workflows, and what their code is checked against."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
-from kedi_actors.actors.role import Role
+from kedi_actors.policy.profile import Profile
+from kedi_actors.schemas import Output
 from kedi_actors.tools.pages import PAGE_BYTES
 from kedi_sandbox import MODULES, Limits, identifiers
 
@@ -43,15 +45,26 @@ Arguments and the last expression must be JSON. You see {page} KiB of that value
 Limits: {limits.seconds:g} s of computing, {memory} MiB of memory, {code} KiB of code."""
 
 
+class Subagent(Protocol):
+    @property
+    def profile(self) -> Profile: ...
+    @property
+    def output(self) -> Output | None: ...
+
+
 class Manual:
-    def __init__(self, children: Mapping[str, Role]) -> None:
+    def __init__(self, children: Mapping[str, Subagent]) -> None:
         names = identifiers(children, taken=("Any", "TypedDict", "SubagentResult"))
-        self.roles = {identifier: children[name] for name, identifier in names.items()}
+        self.subagents = {identifier: children[name] for name, identifier in names.items()}
         """By the name that code calls them by."""
-        self.stubs = _HEADER + "".join(f"{_SIGNATURE.format(name)}    ...\n" for name in self.roles)
+        self.stubs = _HEADER + "".join(
+            f"{_SIGNATURE.format(name)}    ...\n" for name in self.subagents
+        )
 
     def description(self, starts: int, limits: Limits) -> str:
-        functions = [_SIGNATURE.format(name) + _doc(role) for name, role in self.roles.items()]
+        functions = [
+            _SIGNATURE.format(name) + _doc(child) for name, child in self.subagents.items()
+        ]
         return _DESCRIPTION.format(
             functions=_HEADER + "".join(functions),
             starts=starts,
@@ -64,10 +77,10 @@ class Manual:
         )
 
 
-def _doc(role: Role) -> str:
-    profile = role.profile
+def _doc(child: Subagent) -> str:
+    profile = child.profile
     doc = " ".join(profile.description.split()) or f"Give a task to {profile.name}."
-    if role.output:
-        doc += f" With no final_schema, final_result fits {role.output.schema}."
+    if child.output:
+        doc += f" With no final_schema, final_result fits {child.output.schema}."
     escaped = doc.replace("\\", "\\\\").replace('"', '\\"')
     return f'    """{escaped}"""\n'

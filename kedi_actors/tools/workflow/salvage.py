@@ -11,27 +11,22 @@ import json
 
 import attrs
 
-from kedi_actors.actors.role import Role
-from kedi_actors.actors.task import SubagentResult, Task
 from kedi_actors.errors import BudgetExceeded
+from kedi_actors.result import SubagentResult
 from kedi_actors.schemas import Output
+from kedi_actors.tools.call import Child
 
 
-def key_of(role: Role, prompt: str, output: Output | None) -> bytes:
-    call = [role.profile.name, prompt, output and output.schema]
+def key_of(subagent: str, prompt: str, output: Output | None) -> bytes:
+    call = [subagent, prompt, output and output.schema]
     return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).digest()
 
 
 @attrs.define
 class Salvage:
-    _started: list[tuple[bytes, Task]] = attrs.Factory(list)
+    _started: list[tuple[bytes, Child]] = attrs.Factory(list)
 
-    @classmethod
-    def of(cls, parent: Task) -> "Salvage":
-        table: Salvage = parent.scratch.setdefault(cls, cls())
-        return table
-
-    def enter(self, key: bytes, child: Task) -> None:
+    def enter(self, key: bytes, child: Child) -> None:
         self._started.append((key, child))
 
     def results(self) -> dict[bytes, collections.deque[SubagentResult]]:
@@ -44,8 +39,10 @@ class Salvage:
                 results[key].append(child.outcome)
         return results
 
-    def check_budget(self, role: Role) -> None:
+    def check_budget(self, subagent: str) -> None:
         """A new run would get fresh limits, so a profile that ran out of them isn't run again."""
         for _, child in self._started:
-            if child.role is role and isinstance(child.outcome, BudgetExceeded):
-                raise BudgetExceeded(f"{child} ran out of budget, so it won't be started again.")
+            if child.subagent == subagent and isinstance(child.outcome, BudgetExceeded):
+                raise BudgetExceeded(
+                    f"{child.name} ran out of budget, so it won't be started again."
+                )

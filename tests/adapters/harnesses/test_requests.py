@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from kedi_actors import ProfileError, RunBudget, SubagentFailed
-from kedi_actors.models import prices
+from kedi_actors.policy import prices
 from kedi_adapters.provider import ProviderError
 from kedi_adapters.relay import Relay
 from tests.actors.tools import settle

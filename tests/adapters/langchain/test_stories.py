@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed, tool
-from kedi_actors.models import prices
+from kedi_actors.policy import prices
 from tests.adapters.test_pydantic_responses import (
     submit,
     test_a_result_given_beside_other_calls_is_not_the_last_word,

@@ -16,7 +16,7 @@ import trio
 
 from kedi_actors import KediRuntime, Profile, current_run, tool
 from kedi_actors.adapter import Adapter
-from kedi_actors.events import new_message_id
+from kedi_actors.observe.events import new_message_id
 from kedi_actors.models.local import LocalModel, Response
 from kedi_actors.port import ToolCall
 from kedi_actors.testing import ScriptedAdapter

@@ -1,0 +1,85 @@
+"""What the loop is handed for one profile, and for one run. It all outlasts attempts."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from kedi_actors.bridge.host import Host
+from kedi_actors.loop.conversation import Conversation
+from kedi_actors.loop.slots import Age, Slots
+from kedi_actors.loop.values import Capabilities, Setup, ToolSpec
+from kedi_actors.observe.hooks import Hooks
+from kedi_actors.policy.budgets import Account
+from kedi_actors.policy.prices import ModelName
+from kedi_actors.schemas import Output
+from kedi_actors.transcript import RESULT_TOOL, Notice
+from kedi_actors.transcript.rendering import digest
+
+_RESULT_TOOL_DESCRIPTION = "Give your final result. Call this alone, once all other work is done."
+
+
+@attrs.define(eq=False)
+class Connection:
+    """One profile's adapter, connected under one host."""
+
+    host: Host
+    setup: Setup
+    value: Any
+    """What the adapter's `connect` returned."""
+    format: str
+    capabilities: Capabilities
+    model_name: ModelName | None
+    priced: bool
+    """A local model has no name, and is free."""
+    slots: Slots | None
+    may_force_calls: bool = True
+
+
+@attrs.frozen(eq=False)
+class Offer:
+    """What a request carries besides the conversation."""
+
+    instructions: str
+    tools: tuple[ToolSpec, ...]
+    has_result_tool: bool
+    digest: str
+    characters: int
+
+    @classmethod
+    def of(
+        cls, instructions: str, model: str, tools: Sequence[ToolSpec], result: Output | None
+    ) -> "Offer":
+        """`result` is what to ask for through a tool, if anything."""
+        if result:
+            tools = [*tools, ToolSpec(RESULT_TOOL, _RESULT_TOOL_DESCRIPTION, result.envelope)]
+            # Not every provider can be made to call a tool, so it's also asked for in words.
+            instructions = f"{instructions}\n\nFinish by calling {RESULT_TOOL}.".lstrip()
+        described = [(tool.name, tool.description, tool.parameters) for tool in tools]
+        whole = json.dumps([model, instructions, described])
+        return cls(instructions, tuple(tools), bool(result), digest(whole), len(whole))
+
+
+@attrs.define(eq=False)
+class RunContext:
+    name: str
+    """For errors: its profile and its id."""
+    run_id: str
+    connection: Connection
+    offer: Callable[[Output | None, bool], Offer]
+    """Given the run's output, and whether to offer the tool that pages through large results."""
+    output: Output | None
+    has_tools: bool
+    conversation: Conversation
+    account: Account
+    hooks: Hooks
+    age: Age
+    had_slot: bool = False
+    wrap_up_asked: bool = False
+    wrap_up_notice: Notice | None = None
+    wrapped_up: bool = False
+    """A request has carried that notice."""
+
+    def current_offer(self) -> Offer:
+        return self.offer(self.output, self.conversation.has_cut_result)

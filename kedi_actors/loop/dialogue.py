@@ -1,0 +1,133 @@
+"""The dialogue: calling the adapter until its answer may be published.
+
+Late input, repairs and reminders are only more entries followed by another call, so an adapter
+never has to think about them.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import attrs
+
+from kedi_actors.errors import BudgetExceeded, CleanupTimeout, InvalidResult, UnobservedWork
+from kedi_actors.loop.attempt_view import AttemptView
+from kedi_actors.loop.context import RunContext
+from kedi_actors.loop.step import RequestStep
+from kedi_actors.schemas import Checked, Mismatch, Runaway
+from kedi_actors.transcript import RESULT_TOOL, Reply
+
+REPAIRS = 2
+
+
+class Descendants(Protocol):
+    def unobserved(self) -> str:
+        """Those that the model still has to wait for, listed for an error. Empty if none."""
+
+    async def join_children(self) -> None:
+        """Cancel those that still run, and wait. Raises `CleanupTimeout`."""
+
+
+@attrs.define(eq=False)
+class Dialogue:
+    _run: RunContext
+    _attempt: AttemptView
+    _step: RequestStep
+    _below: Descendants
+    _reminded: bool = False
+    _nudged: bool = False
+    _repairs: int = 0
+
+    async def run(self, call_adapter: Callable[[], Awaitable[None]]) -> Checked | None:
+        """The result, which must be published before any checkpoint. None if it was stopped."""
+        attempt, step = self._attempt, self._step
+        while not attempt.fence.cause:
+            step.pass_over_answer()
+            step.starting_over = False
+            try:
+                await call_adapter()
+            except Exception:  # An SDK may wrap what passes through it.
+                if not step.starting_over:
+                    raise
+            attempt.fence.check()
+            if step.starting_over:
+                continue
+            if step.answer is None:  # Otherwise no budget would bound this loop.
+                raise RuntimeError("the adapter returned before the model had answered")
+            try:
+                if result := await self._finish(step.answer):
+                    return result
+            except (UnobservedWork, InvalidResult, CleanupTimeout) as error:
+                attempt.fail(error)
+        return None
+
+    async def _finish(self, answer: Reply) -> Checked | None:
+        """None if the model has more to read."""
+        attempt = self._attempt
+        if attempt.mailbox or not self._all_observed():
+            return None
+        if not (result := await self._validate(answer) if self._run.output else self._read(answer)):
+            return None
+        await self._below.join_children()
+        # No checkpoint from here on: a message is either seen now or refused as `task_finished`.
+        attempt.fence.check()
+        if attempt.mailbox:
+            return None
+        self._step.respond_to_answer()
+        return result
+
+    def _all_observed(self) -> bool:
+        if not (unobserved := self._below.unobserved()):
+            return True
+        if self._reminded or not self._can_ask_again():
+            raise UnobservedWork(
+                f"{self._run.name} tried to finish without waiting for {unobserved}, so that work "
+                "was cancelled. Tell the model to call wait_subagent, or set fail_closed=False."
+            )
+        self._reminded = True
+        if not self._run.output:
+            self._step.pass_over_answer()
+        self._step.respond_to_answer(
+            f"You can't finish yet: you haven't collected the outcome of {unobserved}. "
+            "Call wait_subagent for each, also after cancelling it, and then answer again."
+        )
+        return False
+
+    def _read(self, answer: Reply) -> Checked | None:
+        if final := answer.final_text:
+            return Checked(task_summary=final.text, final_result=None, output=final.text)
+        if self._nudged or not self._can_ask_again():
+            raise RuntimeError(
+                "the model's answer was empty. Clarify the task, or change the model."
+            )
+        self._nudged = True
+        self._step.respond_to_answer("Your reply was empty. Give your whole answer, as text.")
+        return None
+
+    async def _validate(self, answer: Reply) -> Checked | None:
+        run = self._run
+        assert run.output
+        final, calls = answer.final_text, answer.calls
+        written = calls[-1].arguments_json if calls else final.text if final else ""
+        try:
+            return await run.output.check(written)
+        except Runaway as error:
+            raise self._invalid(error, "Simplify the schema.") from None
+        except Mismatch as error:
+            self._attempt.fence.check()
+            how = f", and call {RESULT_TOOL}" if run.current_offer().has_result_tool else ""
+            self._step.respond_to_answer(f"Your result was not accepted. Repair it{how}:\n{error}")
+            if self._repairs == REPAIRS or not self._can_ask_again():
+                raise self._invalid(error, "Simplify the schema or clarify the task.") from None
+            self._repairs += 1
+            return None
+
+    def _invalid(self, error: Exception, remedy: str) -> InvalidResult:
+        run = self._run
+        return InvalidResult(f"{run.name} gave no valid result: {error}\n{remedy}", run.run_id)
+
+    def _can_ask_again(self) -> bool:
+        try:
+            self._run.account.check_request()
+        except BudgetExceeded:
+            return False
+        return True

@@ -1,1 +1,0 @@
-"""Models that live in this process and need no SDK: `offline`, and scripted ones."""

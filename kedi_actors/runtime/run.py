@@ -1,0 +1,313 @@
+"""A run: the job that a task is given, and what is left of it once that task has ended.
+
+This is where the layers meet. For each attempt it hands the loop and the tools the values that they
+need, and it sees that the attempt leaves a whole transcript behind, however it stops.
+"""
+
+import contextvars
+import itertools
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+import attrs
+import trio
+
+from kedi_actors.actors.attempt import Attempt
+from kedi_actors.actors.lifecycle import State, Status
+from kedi_actors.actors.mailbox import Receipt, Reference
+from kedi_actors.actors.task import Ending, Parent, Task
+from kedi_actors.bridge.host import current_host
+from kedi_actors.bridge.ledger import Ledger, Work
+from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
+from kedi_actors.loop.attempt_view import Fence
+from kedi_actors.loop.context import RunContext
+from kedi_actors.loop.conversation import COMPLETED, WRAPPED_UP, Conversation
+from kedi_actors.loop.dialogue import Dialogue
+from kedi_actors.loop.meter import Meter
+from kedi_actors.loop.slots import Age
+from kedi_actors.loop.step import RequestStep
+from kedi_actors.loop.turn import RunFacts, Turn
+from kedi_actors.policy.budgets import Account
+from kedi_actors.policy.ceiling import Ceiling
+from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.state import TaskStatistics
+from kedi_actors.schemas import Checked, Output
+from kedi_actors.tools import fates
+from kedi_actors.tools.call import Children, ToolContext
+from kedi_actors.tools.runner import CallRunner
+from kedi_actors.tools.toolbox import Toolbox
+from kedi_actors.transcript import Notice, Transcript
+from kedi_actors.usage import Usage
+
+_endings = itertools.count(1)
+
+
+def new_run_id() -> str:
+    return f"run_{secrets.token_hex(6)}"
+
+
+@attrs.frozen(kw_only=True)
+class Inheritance:
+    """What a run gets from whatever is above it."""
+
+    ceiling: Ceiling
+    run_id: str | None = None
+    account: Account | None = None
+    task: Parent | None = None
+    ancestors: tuple[str, ...] = ()
+    """The ids of the tasks above, whose teardowns cover it."""
+    workflow: str | None = None
+    """The name of the one among them that runs a dynamic workflow."""
+    age: Age | None = None
+    key: str | None = None
+    """The `owner=` of its tree."""
+
+
+class Caller(NamedTuple):
+    """The attempt that some code, such as a tool's, is part of."""
+
+    below: Callable[[], Inheritance]
+    fence: Fence
+
+
+current_caller: contextvars.ContextVar[Caller | None] = contextvars.ContextVar(
+    "kedi_caller", default=None
+)
+
+
+@attrs.define(eq=False, weakref_slot=True)
+class Run:
+    """What an owner holds of a child. See `tools.call.Child`."""
+
+    run_id: str
+    profile: ResolvedProfile
+    conversation: Conversation
+    output: Output | None
+    began_at: int = 0
+    """How many entries its conversation had."""
+    reference: Reference = attrs.field(init=False)
+    job: "RunJob | None" = None
+    """While it's live."""
+    done: trio.Event = attrs.field(init=False)
+    outcome: SubagentResult | KediError | None = None
+    ended_as: int = 0
+    """Its place in the order in which runs ended."""
+    last_revision: int = 0
+    last_usage: Usage = Usage()
+
+    @property
+    def subagent(self) -> str:
+        return self.profile.profile.name
+
+    @property
+    def name(self) -> str:
+        return f"{self.subagent!r} ({self.run_id})"
+
+    @property
+    def revision(self) -> int:
+        return job.task.revision if (job := self.job) else self.last_revision
+
+    @property
+    def usage(self) -> Usage:
+        return job.context.account.usage if (job := self.job) else self.last_usage
+
+    @property
+    def status(self) -> Status:
+        job = self.job  # Read first, since another thread may be ending the run.
+        match self.outcome:
+            case None:
+                return "running" if job and job.has_begun else "pending"
+            case SubagentResult():
+                return "completed"
+            case SubagentCancelled():
+                return "cancelled"
+            case SubagentTimeout():
+                return "timed_out"
+        return "failed"
+
+    @property
+    def own_transcript(self) -> Transcript:
+        if self.outcome and self.conversation.last_run != self.run_id:
+            return self.outcome.transcript[self.began_at :]
+        return Transcript(self.conversation.entries[self.began_at :])
+
+    def cancel(self, why: str) -> bool:
+        return self.job is not None and self.job.task.cancel(why)
+
+    def wrap_up(self, behind: Fence | None, interrupt: bool) -> Receipt:
+        if self.job and not self.profile.backend.capabilities.supports_tools:
+            return Receipt("rejected", "unsupported", None, self.run_id, self.revision)
+        receipt = self.reference.send_nothing(behind, interrupt=interrupt)
+        if self.job and not receipt.reason and not (context := self.job.context).wrap_up_asked:
+            context.wrap_up_asked, context.wrap_up_notice, context.wrapped_up = True, None, False
+        return receipt
+
+
+@attrs.define(eq=False, kw_only=True)
+class RunJob:
+    """See `actors.task.Job`."""
+
+    run: Run
+    context: RunContext
+    task: Task = attrs.field(init=False)
+    ceiling: Ceiling
+    _above: Inheritance
+    _toolbox: Toolbox
+    _parent: Reference
+    _make_children: Callable[["RunJob"], Children]
+    _on_end: Callable[[Run], None]
+    _gate: Callable[[], Awaitable[object]] | None
+    """What it waits for before it begins."""
+    has_begun: bool = False
+    _children: Children | None = None
+    _meter: Meter | None = None
+    _calls: CallRunner | None = None
+
+    def below(self) -> Inheritance:
+        run, above = self.run, self._above
+        return Inheritance(
+            ceiling=self.ceiling,
+            run_id=run.run_id,
+            account=self.context.account,
+            task=self.task,
+            ancestors=(*above.ancestors, run.run_id),
+            workflow=run.name if run.profile.profile.workflow == "dynamic" else above.workflow,
+            age=self.context.age,
+            key=above.key,
+        )
+
+    async def work(self, attempt: Attempt) -> Checked | None:
+        context, profile = self.context, self.run.profile
+        current_caller.set(Caller(self.below, attempt.fence))
+        current_host.set(context.connection.host)
+        context.hooks.attempt_started(attempt.revision)
+        if not self.has_begun:
+            if self._gate or context.conversation.stragglers:
+                await self._wait_to_begin(attempt)
+            self.has_begun = True
+            self._children = self._make_children(self) if profile.children else None
+        tools = ToolContext(
+            name=context.name,
+            revision=attempt.revision,
+            fence=attempt.fence,
+            inbox=attempt.mailbox,
+            conversation=context.conversation,
+            ceiling=self.ceiling,
+            services=profile.state.services(context.connection.host),
+            cleanup_timeout=profile.state.cleanup_timeout,
+            parent=self._parent,
+            children=self._children,
+            background=context.connection.capabilities.supports_background,
+        )
+        meter = self._meter = Meter(context, attempt)
+        calls = self._calls = CallRunner(context, attempt, meter, self._toolbox, tools)
+        step = RequestStep(context, attempt, meter)
+        attempt.on_close = partial(self._close_attempt, meter, calls, tools)
+        call_adapter = partial(self._call_adapter, attempt, step, calls)
+        return await Dialogue(context, attempt, step, self).run(call_adapter)
+
+    async def _wait_to_begin(self, attempt: Attempt) -> None:
+        with attempt.deadline_paused():
+            if stragglers := self.context.conversation.stragglers:
+                stragglers.on_empty = (ended := trio.Event()).set
+                await ended.wait()
+            if self._gate:
+                await self._gate()
+        attempt.fence.check()
+
+    def _call_adapter(
+        self, attempt: Attempt, step: RequestStep, calls: CallRunner
+    ) -> Awaitable[None]:
+        context, profile = self.context, self.run.profile
+        conversation, connection, output = context.conversation, context.connection, context.output
+        offer = context.offer(output, profile.has_own_tools or conversation.has_cut_result)
+        facts = RunFacts(
+            context.run_id,
+            conversation.id,
+            offer.instructions,
+            offer.tools,
+            output.envelope if output else None,
+            offer.has_result_tool,
+            self.ceiling.cwd,
+            self.ceiling.sandbox,
+            conversation.session[1] if conversation.session else None,
+        )
+        turn = Turn(
+            facts, connection.setup, connection.value, connection.host, step, calls, attempt
+        )
+        return profile.backend.drive(turn)
+
+    def _close_attempt(self, meter: Meter, calls: CallRunner, tools: ToolContext) -> None:
+        self._meter = self._calls = None
+        meter.abandon_request()
+        calls.close()
+        if self._children:
+            self._children.observe_all()  # A replacement owes nothing for them.
+        if (tools.started or tools.sent) and not (
+            self.task.is_completing and all(tools.started.values())
+        ):
+            can_page = "read_subagent_result" in self._toolbox.by_name
+            self.context.conversation.add(Notice(fates.notice(tools.started, tools.sent, can_page)))
+
+    def unobserved(self) -> str:
+        return self._children.unobserved() if self._children else ""
+
+    async def join_children(self) -> None:
+        if stuck := self.task.children and await self.task.end_children("its owner finished"):
+            raise CleanupTimeout(f"{self.run.name} couldn't finish: {stuck}", self.run.run_id)
+
+    def ended(self, ending: Ending, stragglers: list[Work]) -> None:
+        run, context, state = self.run, self.context, self.run.profile.state
+        conversation, usage, revision = run.conversation, context.account.usage, self.task.revision
+        for work in stragglers:
+            conversation.stragglers = conversation.stragglers or Ledger()
+            conversation.stragglers.adopt(work)
+            state.stragglers.adopt(work)
+        run.last_revision, run.last_usage, run.ended_as = revision, usage, next(_endings)
+        if isinstance(ending, KediError):
+            ending.transcript, run.outcome = conversation.transcript, ending
+            conversation.end_run(run.run_id, type(ending).__name__)
+        else:
+            run.outcome = SubagentResult(
+                run.run_id,
+                run.subagent,
+                ending.task_summary,
+                ending.final_result,
+                ending.output,
+                usage,
+                context.wrapped_up,
+                conversation.transcript,
+            )
+            conversation.end_run(run.run_id, WRAPPED_UP if context.wrapped_up else COMPLETED)
+            if run.output is None and context.connection.capabilities.supports_stream_events:
+                context.hooks.message("final", ending.task_summary, revision)
+        context.hooks.run_ended(run.outcome, run.status, revision, usage)
+        run.job = None
+        del state.live[self]
+        self._on_end(run)
+
+    def statistics(self) -> tuple[TaskStatistics, bool, bool]:
+        run, task, meter = self.run, self.task, self._meter
+        calls = list(runner.open_calls) if (runner := self._calls) else []
+        if task.state is not State.WORKING:
+            waiting_on = "teardown"
+        elif calls:
+            waiting_on = ", ".join({f"{c.waiting_on} {c.request.name}": None for c in calls})
+        elif run.conversation.stragglers:
+            waiting_on = "a straggler"
+        else:
+            waiting_on = "request slot" if meter and meter.queued else "model"
+        described = TaskStatistics(
+            run.run_id,
+            self._above.run_id,
+            run.subagent,
+            run.status,
+            task.revision,
+            waiting_on,
+            len(task.mailbox),
+            run.usage,
+        )
+        return described, bool(meter and meter.in_flight), bool(meter and meter.queued)

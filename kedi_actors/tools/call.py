@@ -1,0 +1,194 @@
+"""A call, and the narrow context that a tool gets with it: its references and its run's facts.
+
+A tool writes its own result on its call, from whichever thread it runs on, so no cancellation can
+come between a result and the record of it.
+"""
+
+import contextvars
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import attrs
+import trio
+
+from kedi_actors import text
+from kedi_actors.actors.lifecycle import Status
+from kedi_actors.actors.mailbox import Receipt, Reference
+from kedi_actors.bridge.service import Services
+from kedi_actors.errors import KediError, ScopeClosed, describe
+from kedi_actors.log import logger
+from kedi_actors.loop.attempt_view import Fence, Inbox
+from kedi_actors.loop.conversation import Conversation, never_started
+from kedi_actors.loop.order import Place
+from kedi_actors.loop.values import CallRecord, RunInfo, Worker, edit_notice
+from kedi_actors.policy.ceiling import Ceiling
+from kedi_actors.redaction import redact
+from kedi_actors.result import SubagentResult
+from kedi_actors.schemas import Output
+from kedi_actors.transcript import ToolCall, ToolResult, Transcript
+
+ERROR_BYTES = 8 * 1024
+
+current_call: contextvars.ContextVar[CallRecord] = contextvars.ContextVar("kedi_call")
+
+
+class Child(Protocol):
+    """A run, as the model that started it knows it."""
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def subagent(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def status(self) -> Status: ...
+    @property
+    def revision(self) -> int: ...
+    @property
+    def reference(self) -> Reference: ...
+    @property
+    def done(self) -> trio.Event: ...
+    @property
+    def outcome(self) -> SubagentResult | KediError | None: ...
+    @property
+    def own_transcript(self) -> Transcript:
+        """Without the earlier turns of its conversation."""
+
+    def cancel(self, why: str) -> bool: ...
+
+
+class Children(Protocol):
+    """What a task's model starts its children through."""
+
+    @property
+    def runs(self) -> Mapping[str, Child]:
+        """All that it has started, in any revision. An id resolves here or nowhere."""
+
+    async def delegate(
+        self, subagent: str, task: str, output: Output | None, after: str | None
+    ) -> Child: ...
+
+    def observe(self, run_id: str) -> None:
+        """The model no longer has to wait for this one."""
+
+    def unobserved(self) -> str: ...
+    def observe_all(self) -> None: ...
+
+
+@attrs.frozen
+class SentMessage:
+    to: str
+    text: str
+    message_id: str
+    reference: Reference
+
+
+@attrs.define(eq=False, kw_only=True)
+class ToolContext:
+    """What the tools of one attempt share."""
+
+    name: str
+    revision: int
+    fence: Fence
+    inbox: Inbox
+    conversation: Conversation
+    ceiling: Ceiling
+    services: Services
+    cleanup_timeout: float
+    parent: Reference
+    children: Children | None
+    background: bool
+    """Whether its children may run in the background."""
+    worker: Worker | None = None
+    started: dict[Child, bool] = attrs.Factory(dict)
+    """The attempt's children, and whether the model has been given each one's outcome."""
+    sent: list[SentMessage] = attrs.Factory(list)
+
+    async def start(
+        self, subagent: str, task: str, output: Output | None, after: str | None = None
+    ) -> Child:
+        assert self.children
+        child = await self.children.delegate(subagent, task, output, after)
+        self.started[child] = False
+        return child
+
+    def collect(self, child: Child) -> None:
+        assert self.children
+        self.children.observe(child.run_id)
+        if child in self.started:
+            self.started[child] = True
+
+    def send(self, to: str, reference: Reference, message: str, interrupt: bool) -> Receipt:
+        receipt = reference.send(message, self.fence, interrupt=interrupt)
+        if receipt.message_id:
+            self.sent.append(SentMessage(to, message, receipt.message_id, reference))
+        return receipt
+
+
+@attrs.define(eq=False)
+class Call:
+    request: ToolCall
+    context: ToolContext
+    place: Place
+    started: bool = False
+    result: ToolResult | None = None
+    progress: str = ""
+    """What the model should know if the call is cut off."""
+    waiting_on: str = "tool"
+    approved: dict[str, Any] | None = None
+    """For a call that the backend runs itself, the arguments that it may use."""
+    edited: dict[str, Any] | None = None
+    """The arguments as the model may see them, if an approval has changed them."""
+    on_late_result: Callable[[], None] | None = None
+
+    def info(self) -> RunInfo:
+        context = self.context
+        cwd = context.ceiling.cwd or Path.cwd()
+        return RunInfo(context.fence.run_id, context.revision, cwd, self.request.id)
+
+    def begin(self) -> None:
+        """The last check before the tool has any effect."""
+        self.context.fence.check()
+        self.started = True
+
+    def succeed(self, result: str) -> None:
+        self.end(result, "completed")
+
+    def fail(self, problem: str) -> None:
+        self.end(text.shorten(problem, ERROR_BYTES), "failed")
+
+    def crash(self, error: BaseException) -> None:
+        """Record that the tool raised, unless that only shows it being cut off."""
+        name, problem = self.request.name, redact(describe(error))
+        if not self.context.fence.cause:
+            self.fail(f"{name} failed: {problem}")
+        elif self.started and not isinstance(error, ScopeClosed):
+            self.fail(f"{self._cut_off()} It raised {problem}")
+        else:
+            return
+        if not BaseExceptionGroup("", [error]).subgroup(KeyboardInterrupt):
+            logger.warning("In %s, %s raised:", self.context.name, name, exc_info=error)
+
+    def end(self, words: str, status: Any) -> None:
+        self.result = self._as_result(words, status)
+        # Read after the result is set, as the runner sets this before it reads the result.
+        if self.on_late_result:
+            self.on_late_result()
+
+    def outcome(self) -> ToolResult:
+        if self.result:
+            return self.result
+        if not self.started:
+            return never_started(self.request, self.context.fence.cause)
+        return self._as_result(self._cut_off(), "cut_off")
+
+    def _cut_off(self) -> str:
+        cause = self.context.fence.cause
+        return f"Cut off while running, because {cause}: effects unknown. {self.progress}".rstrip()
+
+    def _as_result(self, words: str, status: Any) -> ToolResult:
+        if self.edited is not None and self.started:
+            words = f"{edit_notice(self.edited)}\n{words}"
+        return ToolResult(self.request.id, words, status, self.request.name)

@@ -1,0 +1,154 @@
+"""Running one attempt's tool calls, and seeing that each ends with a result in the transcript."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+import trio
+
+from kedi_actors.actors.attempt import is_failure
+from kedi_actors.bridge.crossing import post
+from kedi_actors.errors import BudgetExceeded
+from kedi_actors.loop.attempt_view import AttemptView
+from kedi_actors.loop.context import RunContext
+from kedi_actors.loop.meter import Meter
+from kedi_actors.loop.order import CallOrder
+from kedi_actors.loop.values import Worker
+from kedi_actors.policy.approval import Risk
+from kedi_actors.policy.graph import suggest
+from kedi_actors.tools.call import Call, ToolContext, current_call
+from kedi_actors.tools.toolbox import Toolbox
+from kedi_actors.transcript import RESULT_TOOL, ToolCall, ToolResult
+from kedi_actors.transcript.rendering import shown
+
+# A model that is wrapping up still has to collect its children before it may answer.
+_COLLECTING = {"wait_subagent", "cancel_subagent", "read_subagent_result"}
+_TOO_EARLY = f"Not taken. Call {RESULT_TOOL} alone, once your other calls have returned."
+
+
+@attrs.define(eq=False)
+class _Batch:
+    running: int
+    ended: trio.Event = attrs.Factory(trio.Event)
+
+
+@attrs.define(eq=False)
+class CallRunner:
+    _run: RunContext
+    _attempt: AttemptView
+    _meter: Meter
+    _toolbox: Toolbox
+    _context: ToolContext
+    _order: CallOrder | None = None
+    open_calls: dict[Call, str] = attrs.Factory(dict)
+    """Those with no result in the transcript, and the id that the adapter knows each by."""
+
+    async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        asks_for_result = self._run.current_offer().has_result_tool
+        work = [call for call in calls if not (asks_for_result and call.name == RESULT_TOOL)]
+        begun, batch = self._start(work, None)
+        if begun:
+            await batch.ended.wait()
+        self._attempt.fence.check()
+        outcomes = iter(begun)
+        return [
+            self._too_early(call)
+            if asks_for_result and call.name == RESULT_TOOL
+            else shown(next(outcomes).outcome())
+            for call in calls
+        ]
+
+    async def approve(self, request: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult:
+        [call], batch = self._start([request], partial(self._toolbox.gate, risk))
+        try:
+            await batch.ended.wait()
+            self._attempt.fence.check()
+        except BaseException:
+            call.started = False  # The backend never hears that it was allowed.
+            raise
+        return call.outcome() if call.approved is None else call.approved
+
+    def report(self, result: ToolResult) -> None:
+        for call, known_as in list(self.open_calls.items()):
+            if result.call_id == known_as:
+                call.end(result.text, result.status)
+                self._record(call)
+                return
+        if request := self._run.conversation.open_call(result.call_id):
+            self._run.conversation.add(attrs.evolve(result, tool_name=request.name))
+
+    def use_worker(self, worker: Worker) -> None:
+        self._context.worker = worker
+
+    def close(self) -> None:
+        """The attempt's teardown is over. What hasn't ended is cut off, and may yet end late."""
+        for call in list(self.open_calls):
+            if not call.result:
+                token = trio.lowlevel.current_trio_token()
+                call.on_late_result = partial(post, token, self._record_late, call)
+            self._record(call)
+        self._run.conversation.close_calls(self._attempt.fence.cause or "")
+
+    def _start(
+        self, requests: Sequence[ToolCall], gate: Callable[[Call], Awaitable[None]] | None
+    ) -> tuple[list[Call], _Batch]:
+        run, attempt = self._run, self._attempt
+        attempt.fence.check()
+        if run.wrap_up_asked and run.wrapped_up and {c.name for c in requests} - _COLLECTING:
+            problem = f"{run.name} was asked to wrap up, and went on calling tools instead."
+            raise self._meter.refuse(BudgetExceeded(problem, run.run_id))
+        self._meter.begin_calls(len(requests))
+        self._order = self._order or CallOrder()
+        calls, batch = [], _Batch(len(requests))
+        for request in requests:
+            call = Call(run.conversation.take_up(request), self._context, self._order.join())
+            calls.append(call)
+            self.open_calls[call] = request.id
+            run.hooks.call_started(call.request, attempt.revision)
+            attempt.start_call(f"tool {request.name!r}", partial(self._run_call, call, gate, batch))
+        return calls, batch
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run_call(
+        self, call: Call, gate: Callable[[Call], Awaitable[None]] | None, batch: _Batch
+    ) -> None:
+        current_call.set(call)
+        if not self._attempt.closed:
+            self._run.hooks.call_entered(call.request)
+        tools, name = self._toolbox.by_name, call.request.name
+        try:
+            if gate:
+                await gate(call)
+            elif name in tools:
+                await tools[name].run(call)
+            else:
+                offered = [spec.name for spec in self._run.current_offer().tools]
+                call.fail(f"There is no tool named {name!r}. {suggest(name, offered)}")
+        except BaseException as error:  # A tool that calls sys.exit() fails only itself.
+            if is_failure(error):
+                call.crash(error)
+        if call.result:
+            self._record(call)
+            self._record_late(call)
+        call.place.leave()
+        batch.running -= 1
+        if not batch.running:
+            batch.ended.set()
+
+    def _record(self, call: Call) -> None:
+        if self.open_calls.pop(call, None) is not None:
+            result = call.outcome()
+            if result is call.result:
+                call.on_late_result = None
+            self._run.conversation.add(result)
+            self._run.hooks.call_ended(call.request, result, self._attempt.revision)
+
+    def _record_late(self, call: Call) -> None:
+        if call.on_late_result and call.result:
+            call.on_late_result = None
+            self._run.conversation.add(call.result)
+
+    def _too_early(self, call: ToolCall) -> ToolResult:
+        self.report(result := ToolResult(call.id, _TOO_EARLY, "failed", call.name))
+        return result
