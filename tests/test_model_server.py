@@ -1,7 +1,10 @@
 """The loopback model server, as the providers' own SDKs see it."""
 
 import asyncio
+import json
 import threading
+import urllib.error
+import urllib.request
 
 import anthropic
 import openai
@@ -65,12 +68,14 @@ async def test_a_conversation_reads_the_same_in_every_protocol(server, client, s
     assert server.requests == script.requests
 
 
-async def test_calls_and_results_that_do_not_pair_up_are_refused(server, client):
+async def test_broken_calls_and_results_are_refused(server, client):
     server.script("", "Unspent.")
     broken = {
         "has no result": [HELLO, CALL, HELLO],
         "has no call": [HELLO, RESULT],
         "answered twice": [HELLO, CALL, RESULT, RESULT],
+        "must be unique": [HELLO, CALL, RESULT, CALL, RESULT],
+        "match pattern": [HELLO, Item("call", "{}", "functions.look", "c1"), RESULT],
     }
     for reason, history in broken.items():
         with pytest.raises(BAD_REQUEST, match=reason) as caught:
@@ -97,6 +102,84 @@ async def test_anthropic_refuses_empty_text_and_text_before_a_result(client):
             await client.ask([Item("user", text)])
     with pytest.raises(BAD_REQUEST, match="come first"):
         await client.ask([HELLO, CALL, HELLO, RESULT])
+
+
+def post(server, path, **body):
+    """The reply to a body that no SDK would build, or else the words of its refusal."""
+    try:
+        data = json.dumps({"model": "test", **body}).encode()
+        with urllib.request.urlopen(f"{server.url}/v1/{path}", data) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        with error:
+            return json.load(error)["error"]["message"]
+
+
+USER = {"role": "user", "content": "Hello"}
+
+
+@pytest.mark.parametrize(
+    ("client", "call", "reason"),
+    [
+        (Chat, Item("call", "{oops", "look", "c1"), "valid dictionary"),
+        (Chat, Item("call", "{}", "look", "c" * 41), "too long"),
+        (Responses, Item("call", "{}", "look", "c" * 65), "too long"),
+        (Messages, Item("call", "[]", "look", "c1"), "valid dictionary"),
+        (Messages, Item("call", "{}", "look", "functions.look:0"), "match pattern"),
+    ],
+    indirect=["client"],
+)
+async def test_each_provider_has_its_own_rules_for_a_call(client, call, reason):
+    with pytest.raises(BAD_REQUEST, match=reason):
+        await client.ask([HELLO, call, Item("result", "found", "look", call.call_id)])
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ({"messages": [USER, USER]}, "must alternate"),
+        ({"messages": [{"role": "user", "content": "\ud83d"}]}, "surrogate"),
+        ({"tools": [{"function": {"name": "a", "parameters": {"anyOf": []}}}]}, "top level"),
+        ({"tools": [{"function": {"name": f"t{n}"}} for n in range(129)]}, "too long"),
+    ],
+)
+def test_what_real_chat_servers_refuse_is_refused(server, body, reason):
+    assert reason in post(server, "chat/completions", **{"messages": [USER], **body})
+
+
+def test_reasoning_and_the_item_after_it_go_back_together(server):
+    server.script("", lambda request: Reply("Hi.", reasoning="Greet."))
+    reasoning, said = post(server, "responses", input=[USER])["output"]
+    assert "following item" in post(server, "responses", input=[USER, reasoning, USER])
+    assert "required 'reasoning'" in post(server, "responses", input=[USER, said, USER])
+    assert post(server, "responses", input=[USER, reasoning, said, USER])["status"] == "completed"
+
+
+def test_signed_thinking_is_bound_to_all_that_came_before_it(server):
+    server.script("", lambda request: Reply("Hi.", reasoning="Greet."))
+    said = {"role": "assistant", "content": post(server, "messages", messages=[USER])["content"]}
+    body = {"messages": [USER, said, USER]}
+    assert post(server, "messages", **body)["stop_reason"] == "end_turn"
+    for change in (
+        {"system": "Be brief."},
+        {"tools": [{"name": "look"}]},
+        {"messages": [{**USER, "content": "Bye"}, said, USER]},
+    ):
+        assert "different conversation" in post(server, "messages", **body | change)
+
+
+def test_a_model_may_have_a_window_and_refuse_a_forced_call(server):
+    server.script("", "Hi.", window=50, refuses_forcing=True)
+    assert "tool_choice" in post(server, "messages", messages=[USER], tool_choice={"type": "any"})
+    assert "too long" in post(server, "messages", messages=[USER] * 10)
+    assert post(server, "messages", messages=[USER])["stop_reason"] == "end_turn"
+    assert not server.refusals
+
+
+async def test_a_plain_response_can_break_off(server, client):
+    server.script("", Reply("The answer is", ending="nothing"))
+    with pytest.raises((openai.APIConnectionError, anthropic.APIConnectionError)):
+        await client.ask([HELLO])
 
 
 @only(Responses)

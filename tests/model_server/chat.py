@@ -2,15 +2,21 @@
 
 import json
 import time
+from itertools import pairwise
 
-from .history import check_adjacent, check_pairs
+from .history import Refusal, check_adjacent, check_arguments, check_length
 from .request import Item
-from .steps import Text
+from .steps import OVERLOADED, Text
 from .wire import SYSTEM_ROLES, halves, openai_error, system_text, texts, tool_fields
 
 NAME = "chat"
 PATH = "/v1/chat/completions"
+TOO_LONG = (
+    "This model's maximum context length is {} tokens. However, your messages resulted in {}."
+)
 error = openai_error
+
+_FINISH_REASONS = {"length": "length", "malformed": "malformed_function_call"}
 
 
 def read(body):
@@ -37,13 +43,22 @@ def _items(message):
 
 
 def check(request):
-    check_pairs(request.items)
-    check_adjacent(_items(message) for message in request.body["messages"])
+    messages = request.body["messages"]
+    check_adjacent(map(_items, messages))
+    check_arguments(request)
+    check_length("tools", request.tools, 128)
+    for call in request.calls:
+        check_length("tool_calls.id", call.call_id, 40)
+    # As the chat templates of Gemma and Mistral do.
+    if any(a["role"] == b["role"] in ("user", "assistant") for a, b in pairwise(messages)):
+        raise Refusal("Conversation roles must alternate user/assistant/user/assistant/...")
 
 
 def plain(reply, request, new_id):
     said = [part.text for part in reply.parts if isinstance(part, Text)]
     message = {"role": "assistant", "content": "\n".join(said) if said else None}
+    if reply.ending == "refusal":
+        message |= {"content": None, "refusal": message["content"]}
     if reply.reasoning is not None:
         message["reasoning_content"] = reply.reasoning
     if reply.calls:
@@ -55,8 +70,7 @@ def plain(reply, request, new_id):
             }
             for call in reply.calls
         ]
-    natural = "tool_calls" if reply.calls else "stop"
-    finish_reason = "length" if reply.ending == "length" else natural
+    finish_reason = _FINISH_REASONS.get(reply.ending, "tool_calls" if reply.calls else "stop")
     return {
         "id": new_id("chatcmpl"),
         "object": "chat.completion",
@@ -81,6 +95,10 @@ def stream(reply, request, new_id):
 
     for delta in _deltas(choice["message"]):
         yield chunk([{"index": 0, "delta": delta, "finish_reason": None}])
+    if reply.ending == "error":
+        yield f"data: {json.dumps(error(OVERLOADED))}\n\n"
+    if reply.ending in ("error", "nothing"):
+        return
     yield chunk([{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}])
     if (request.body.get("stream_options") or {}).get("include_usage"):
         yield chunk([], whole["usage"])
@@ -89,7 +107,7 @@ def stream(reply, request, new_id):
 
 def _deltas(message):
     yield {"role": "assistant", "content": None if message["content"] is None else ""}
-    for field in ("reasoning_content", "content"):
+    for field in ("reasoning_content", "content", "refusal"):
         for half in halves(message.get(field) or ""):
             yield {field: half}
     for index, call in enumerate(message.get("tool_calls", [])):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 from . import chat, messages, responses
-from .steps import Status
+from .steps import OVERLOADED, Status
 
 _PROTOCOLS = {protocol.PATH: protocol for protocol in (chat, responses, messages)}
 
@@ -42,18 +42,24 @@ class Handler(BaseHTTPRequestHandler):
             self._send_status(protocol, answer)
         elif request.body.get("stream"):
             self._send(200, "".join(protocol.stream(answer, request, new_id)), "text/event-stream")
+        elif answer.ending == "error" and protocol is not responses:  # As gateways do.
+            self._send(200, json.dumps(protocol.error(OVERLOADED)))
         else:
-            self._send(200, json.dumps(protocol.plain(answer, request, new_id)))
+            whole = json.dumps(protocol.plain(answer, request, new_id))
+            self._send(200, whole, breaks_off=answer.ending == "nothing")
 
     def _send_status(self, protocol, status):
-        self._send(status.code, json.dumps(protocol.error(status)), retry_after=status.retry_after)
+        headers = {"Retry-After": status.retry_after, **status.headers}
+        self._send(status.code, json.dumps(protocol.error(status)), **headers)
 
-    def _send(self, code, text, content_type="application/json", retry_after=None):
+    def _send(self, code, text, content_type="application/json", breaks_off=False, **headers):
         payload = text.encode()
         self.send_response(code)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(payload)))
-        if retry_after is not None:
-            self.send_header("Retry-After", str(retry_after))
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(payload)
+        self.wfile.write(payload[: len(payload) // 2] if breaks_off else payload)
+        self.close_connection |= breaks_off

@@ -1,15 +1,20 @@
 """Anthropic Messages."""
 
+import hashlib
 import json
 from itertools import dropwhile, groupby
 
-from .history import Refusal, check_adjacent, check_pairs
+from .history import Refusal, check_adjacent, check_arguments, check_pattern
 from .request import Item
 from .steps import Text
 from .wire import SYSTEM_ROLES, event, halves, system_text, texts, tool_fields
 
 NAME = "messages"
 PATH = "/v1/messages"
+TOO_LONG = "prompt is too long: {1} tokens > {0} maximum"
+
+_STOP_REASONS = {"length": "max_tokens", "pause": "pause_turn", "refusal": "refusal"}
+_SIGNED = "bound_"
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -64,12 +69,44 @@ def check(request):
             raise Refusal(f"messages.{index} is empty.")
         if not all(text.strip() for text in texts(message["content"])):
             raise Refusal(f"messages.{index} has an empty text block.")
-    check_pairs(request.items)
+    check_arguments(request)
+    for call in request.calls:
+        check_pattern("tool_use.id", call.call_id)
+    if json.dumps(request.body).count('"cache_control": {') > 4:
+        raise Refusal("A maximum of 4 blocks with cache_control may be provided.")
+    if request.forces_a_call and (request.body.get("thinking") or {}).get("type") == "enabled":
+        raise Refusal("Thinking may not be enabled when tool_choice forces tool use.")
     turns = list(_turns(request.body))
     for _, blocks in turns:
         if any(map(_is_result, dropwhile(_is_result, blocks))):
             raise Refusal("tool_result blocks must come first in their message.")
     check_adjacent(list(_items(role, blocks)) for role, blocks in turns)
+    _check_thinking(request, turns)
+
+
+def _check_thinking(request, turns):
+    binding = (request.body.get("thinking") or {}).get("block_binding") or {}
+    earlier = []
+    for role, blocks in turns:
+        if blocks[-1]["type"] == "thinking":
+            raise Refusal("The final block in an assistant message cannot be `thinking`.")
+        for block in blocks:
+            signature = block.get("signature") or ""
+            if block["type"] == "thinking" and not signature:
+                raise Refusal("thinking.signature: Field required")
+            # A signature in a stored fixture wasn't made here, so it can't be checked.
+            stale = signature.startswith(_SIGNED) and signature != _sign(request, earlier)
+            if stale and binding.get("prefix_mismatch_behavior") != "drop_block":
+                raise Refusal("The `thinking` block is bound to a different conversation.")
+            earlier += _items(role, [block])
+
+
+def _sign(request, items):
+    """Thinking is bound to the system prompt, the tools and every earlier message."""
+    system = [line for line in request.system.splitlines() if "anthropic-billing" not in line]
+    said = [(item.kind, item.text) for item in items]
+    bound = json.dumps([system, request.tools, request.descriptions, said], sort_keys=True)
+    return _SIGNED + hashlib.sha256(bound.encode()).hexdigest()[:16]
 
 
 def _is_result(block):
@@ -79,8 +116,8 @@ def _is_result(block):
 def plain(reply, request, new_id):
     content = [_block(part) for part in reply.parts]
     if reply.reasoning is not None:
-        thinking = {"type": "thinking", "thinking": reply.reasoning, "signature": new_id("sig")}
-        content.insert(0, thinking)
+        signature = _sign(request, request.items)
+        content.insert(0, {"type": "thinking", "thinking": reply.reasoning, "signature": signature})
     stop_reason = "tool_use" if reply.calls else "end_turn"
     return {
         "id": new_id("msg"),
@@ -88,7 +125,7 @@ def plain(reply, request, new_id):
         "role": "assistant",
         "model": request.model,
         "content": content,
-        "stop_reason": "max_tokens" if reply.ending == "length" else stop_reason,
+        "stop_reason": _STOP_REASONS.get(reply.ending, stop_reason),
         "stop_sequence": None,
         "usage": {
             "input_tokens": reply.input_tokens - reply.cached_tokens,

@@ -44,6 +44,15 @@ class Request:
         return [item.text for item in self.items if item.kind == "user"]
 
     @property
+    def calls(self):
+        return [item for item in self.items if item.kind == "call"]
+
+    @property
+    def forces_a_call(self):
+        choice = self.body.get("tool_choice") or "auto"
+        return (choice if isinstance(choice, str) else choice["type"]) not in ("auto", "none")
+
+    @property
     def results(self):
         return [item for item in self.items if item.kind == "result"]
 

@@ -1,15 +1,20 @@
 """OpenAI Responses. Nothing is stored, so each request must carry its whole history."""
 
 import time
+from itertools import pairwise
 
-from .history import check_pairs
+from .history import Refusal, check_length
 from .request import Item
 from .steps import Call
 from .wire import event, halves, openai_error, system_text, texts, tool_fields
 
 NAME = "responses"
 PATH = "/v1/responses"
+TOO_LONG = "Your input exceeds the context window of this model."
 error = openai_error
+
+_AFTER = "_after_"
+"""An item's id names the reasoning that led to it, so the server needn't remember."""
 
 _ENDINGS = {
     "length": {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
@@ -54,11 +59,24 @@ def _items(entry):
 
 
 def check(request):
-    check_pairs(request.items)
+    for call in request.calls:
+        check_length("call_id", call.call_id, 64)
+    entries = request.body["input"]
+    for before, entry in pairwise([{}, *([] if isinstance(entries, str) else entries), {}]):
+        is_output = entry.get("role") == "assistant" or entry.get("type", "").endswith("_call")
+        if before.get("type") == "reasoning" and not (
+            is_output or entry.get("type") == "reasoning"
+        ):
+            raise Refusal("A 'reasoning' item was provided without its required following item.")
+        _, _, needed = (entry.get("id") or "").partition(_AFTER)
+        if needed and before.get("id") != needed:
+            raise Refusal(f"{entry['id']} was provided without its required 'reasoning' item.")
 
 
 def plain(reply, request, new_id):
     output = [_output(part, new_id) for part in reply.parts]
+    if reply.ending == "refusal":
+        output[0]["content"] = [{"type": "refusal", "refusal": reply.parts[0].text}]
     if reply.reasoning is not None:
         reasoning = {
             "type": "reasoning",
@@ -66,6 +84,8 @@ def plain(reply, request, new_id):
             "summary": [{"type": "summary_text", "text": reply.reasoning}],
             "encrypted_content": new_id("encrypted"),
         }
+        if output:
+            output[0]["id"] += _AFTER + reasoning["id"]
         output.insert(0, reasoning)
     return {
         "id": new_id("resp"),
@@ -129,10 +149,11 @@ def _events(whole):
 
 def _fill_message(item):
     [part], at = item["content"], {"content_index": 0}
-    yield "content_part.added", {**at, "part": {**part, "text": ""}}
-    for half in halves(part["text"]):
-        yield "output_text.delta", {**at, "delta": half, "logprobs": []}
-    yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
+    kind, field = part["type"], "refusal" if "refusal" in part else "text"
+    yield "content_part.added", {**at, "part": {**part, field: ""}}
+    for half in halves(part[field]):
+        yield f"{kind}.delta", {**at, "delta": half, "logprobs": []}
+    yield f"{kind}.done", {**at, field: part[field], "logprobs": []}
     yield "content_part.done", {**at, "part": part}
 
 

@@ -3,11 +3,14 @@
 from collections import deque
 
 from .arrivals import Arrivals
+from .steps import Status
 
 
 class Script:
-    def __init__(self, key, steps):
+    def __init__(self, key, steps, window=None, refuses_forcing=False):
         self.key = key
+        self.window = window
+        self.refuses_forcing = refuses_forcing
         self._steps = deque(steps)
         self._arrivals = Arrivals()
 
@@ -23,7 +26,12 @@ class Script:
     def record(self, request):
         self._arrivals.append(request)
 
-    def next_step(self):
+    def next_step(self, protocol, request):
+        if self.refuses_forcing and request.forces_a_call:
+            return Status(400, message="This tool_choice is not supported for this model.")
+        if self.window is not None and (tokens := request.size // 4) > self.window:
+            message = protocol.TOO_LONG.format(self.window, tokens)
+            return Status(400, message=message, error_code="context_length_exceeded")
         if not self._steps:
             raise LookupError(
                 f"The script {self.key!r} has no step for request {len(self.requests)}. "

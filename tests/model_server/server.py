@@ -6,7 +6,7 @@ import threading
 from functools import partial
 
 from .handler import Handler
-from .history import Refusal
+from .history import Refusal, check_common
 from .hold import Hold
 from .listener import Listener
 from .request import Request
@@ -43,15 +43,19 @@ class ModelServer:
     def __exit__(self, *exc_info):
         self._listener.stop()
 
-    def script(self, key, *steps):
+    def script(self, key, *steps, **model):
         """Answer requests whose system prompt contains `key`, with one step for each.
 
         The longest matching key wins, and a key used again replaces its script. A step is a
         `str`, a `Call`, a list of those, a `Reply`, a `Status`, a `Hold`, or a function from the
         request to a step. A function in last place repeats for ever.
+
+        The model may have a `window` of so many tokens, at four bytes each, and with
+        `refuses_forcing` it takes no forced tool choice. Either 400 spends no step, and isn't
+        among `refusals`, since a client can't know beforehand.
         """
         with self._lock:
-            self._scripts[key] = script = Script(key, steps)
+            self._scripts[key] = script = Script(key, steps, **model)
         return script
 
     def new_id(self, prefix):
@@ -82,10 +86,11 @@ class ModelServer:
             script = self._scripts[max(keys, key=len)] if keys else None
             if script is not None:
                 script.record(request)
+            check_common(request)
             protocol.check(request)
             if script is None:
                 raise LookupError(f"No script's key is in the system prompt {request.system!r}.")
-            return script.next_step()
+            return script.next_step(protocol, request)
 
     def _evaluate(self, step, request):
         try:

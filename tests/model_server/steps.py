@@ -42,8 +42,15 @@ class Call:
 class Reply:
     """One model response, made of `str`, `Text` and `Call` parts.
 
-    Of `input_tokens`, `cached_tokens` came from the cache. `ending` may be "length", or for a
-    stream "error" or "nothing". Chat completions ignore the cache and those two.
+    Of `input_tokens`, `cached_tokens` came from the cache. Chat completions ignore that.
+    `ending` says how it falls short, if it does:
+
+    - "length": it reached the output limit.
+    - "refusal": its text is the model's reason for refusing.
+    - "error": the provider failed after it had sent HTTP 200.
+    - "nothing": the response stops before its end.
+    - "pause": Anthropic's `pause_turn`.
+    - "malformed": on chat completions, Gemini's report of a call that it couldn't parse.
     """
 
     parts: tuple[Text | Call, ...]
@@ -72,6 +79,12 @@ class Status:
     code: int
     retry_after: float | str | None = None
     message: str = "The script answered with an error."
+    headers: dict[str, str] = attrs.Factory(dict)
+    error_code: str | None = None
+    """OpenAI's `error.code`, such as Groq's "tool_use_failed"."""
+
+
+OVERLOADED = Status(529, message="Overloaded.")
 
 
 def as_reply(step, new_id):

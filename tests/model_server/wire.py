@@ -1,9 +1,9 @@
 """What the protocol modules share.
 
-Each of them defines `NAME`, `PATH` and these functions:
+Each of them defines `NAME`, `PATH`, `TOO_LONG` (its words for a full context window) and these:
 
 - `read(body)`: the fields of a `Request` that depend on the protocol.
-- `check(request)`: raise `Refusal` if the provider would.
+- `check(request)`: raise `Refusal` if the provider would, beyond `history.check_common`.
 - `plain(reply, request, new_id)`: the response as one JSON value.
 - `stream(reply, request, new_id)`: the response as server-sent events.
 - `error(status)`: the JSON body of an HTTP error.
@@ -48,4 +48,6 @@ def openai_error(status):
     kind = "server_error" if status.code >= 500 else "invalid_request_error"
     if status.code == 429:
         kind = "rate_limit_error"
-    return {"error": {"message": status.message, "type": kind, "param": None, "code": None}}
+    return {
+        "error": {"message": status.message, "type": kind, "param": None, "code": status.error_code}
+    }

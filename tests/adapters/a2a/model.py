@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import closing
+from itertools import groupby
 from urllib.parse import urlsplit
 
 
@@ -14,9 +15,17 @@ def heard(texts):
     ]
 
 
+def _alternating(messages):
+    for role, group in groupby(messages, lambda message: message["role"]):
+        if role == "user":
+            yield {"role": role, "content": "\n".join(each["content"] for each in group)}
+        else:
+            yield from group
+
+
 async def ask(url, messages):
     """Add the model's reply to `messages`, and return it."""
-    body = json.dumps({"model": "test", "messages": messages}).encode()
+    body = json.dumps({"model": "test", "messages": list(_alternating(messages))}).encode()
     address = urlsplit(url)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
     with closing(writer):
