@@ -24,6 +24,13 @@ class Backend:
     model: str
     bridge: str = "auto"
 
+    @property
+    def wire(self):
+        """The protocol of its requests, or None if another program builds them."""
+        if self.adapter.name in ("claude", "codex"):
+            return None
+        return {CHAT: "chat", RESPONSES: "responses", MESSAGES: "messages"}.get(self.model)
+
     @contextmanager
     def open(self, server, folder):
         """Build the adapter, with whatever it needs. `server.env` is already in the environment."""

@@ -1,11 +1,22 @@
 import pytest
+import trio.testing
 
+from kedi_actors.loop import retries
+from kedi_adapters import LangChainAdapter, PydanticAdapter
+from tests.conformance.backend import CHAT, Backend
 from tests.conformance.backends import BACKENDS
 from tests.conformance.fixtures import Scenario
+
+# Only the tests of what is on the wire need every pairing of an adapter and a protocol.
+WIRE_ONLY = [
+    Backend("langchain-thread-chat", LangChainAdapter, CHAT, "thread"),
+    Backend("pydantic-thread-chat", PydanticAdapter, CHAT, "thread"),
+]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): only for adapters with each supports_<name>")
+    config.addinivalue_line("markers", "wire(*protocols): only where our own code builds requests")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -17,16 +28,32 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _fits(item):
-    return all(
-        getattr(item.callspec.params["backend"].adapter.capabilities, f"supports_{name}")
-        for mark in item.iter_markers("needs")
-        for name in mark.args
-    )
+    needs = [name for mark in item.iter_markers("needs") for name in mark.args]
+    backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    if not isinstance(backend, Backend):
+        return True
+    if wire := item.get_closest_marker("wire"):
+        if backend.wire not in (wire.args or ("chat", "responses", "messages")):
+            return False
+    elif backend in WIRE_ONLY:
+        return False
+    return all(getattr(backend.adapter.capabilities, f"supports_{name}") for name in needs)
 
 
-@pytest.fixture(params=BACKENDS, ids=lambda backend: backend.id)
+@pytest.fixture(params=BACKENDS + WIRE_ONLY, ids=lambda backend: backend.id)
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def clock():
+    """Runs in real time, for the sake of the sockets, until a test makes it jump."""
+    return trio.testing.MockClock(rate=1)
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture

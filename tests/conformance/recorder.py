@@ -41,9 +41,15 @@ class Recorder:
         return list(states.values())
 
     async def tool_completed(self, name):
+        await self.tool_reached(name, "completed")
+
+    async def tool_reached(self, name, state):
         for count in itertools.count(1):
             match await self._events.nth(count):
-                case events.AgentToolEvent(state="completed") as event if event.tool_name == name:
+                case events.AgentToolEvent() as event if (event.tool_name, event.state) == (
+                    name,
+                    state,
+                ):
                     return
 
     def _of(self, job, kind):

@@ -14,11 +14,12 @@ def delegate(backend, **options):
     return backend.call("delegate_task", subagent="researcher", task="Find evidence.", **options)
 
 
-def wait_for_child(backend):
-    def step(request):
-        return backend.call("wait_subagent", run_id=re.findall(r"run_\w{12}", request.text)[0])
+def child_id(request):
+    return re.findall(r"run_\w{12}", request.text)[0]
 
-    return step
+
+def wait_for_child(backend):
+    return lambda request: backend.call("wait_subagent", run_id=child_id(request))
 
 
 async def test_a_child_sees_only_its_own_instructions_task_and_tools(scenario, backend):
@@ -45,11 +46,13 @@ async def test_a_model_may_ask_its_child_for_a_schema(scenario, backend):
     assert re.search(r"final_result\W+40961", parent.requests[1].text)
 
 
-async def test_a_childs_failure_is_an_error_for_its_parent_to_read(scenario, backend):
-    scenario.profile("researcher", lambda request: Status(400, message="The prompt is unwelcome."))
+async def test_a_parent_reads_why_its_child_failed_and_what_it_had_finished(scenario, backend):
+    steps = [backend.call("read", path="a.py"), lambda request: Status(400, message="Unwelcome.")]
+    scenario.profile("researcher", *steps, tools=Tools().all)
     parent = scenario.profile("lead", delegate(backend), "No evidence.", subagents=["researcher"])
     assert (await scenario.run("lead")).output == "No evidence."
-    assert "The prompt is unwelcome." in parent.requests[1].text
+    assert "Unwelcome." in parent.requests[1].text
+    assert "text of a.py" in parent.requests[1].text
 
 
 @background
@@ -96,6 +99,29 @@ async def test_a_childs_message_wakes_its_waiting_parent(scenario, backend):
         await job.wait()
     assert re.search(r"input_available\W+true", woken.text)
     assert woken.text.count("One source is a forgery.") == 1
+
+
+@pytest.mark.needs("background", "live_input")
+async def test_a_replacement_is_told_what_became_of_children_and_messages(scenario, backend):
+    working = Hold()
+    scenario.profile("researcher", backend.call("read", path="a.py"), working, tools=Tools().all)
+    writing = Hold(
+        lambda request: backend.call(
+            "send_subagent_input", task_id=child_id(request), message="Try the archive."
+        )
+    )
+    steps = [delegate(backend, background=True), writing, wait_for_child(backend), "Never mind."]
+    parent = scenario.profile("lead", *steps, subagents=["researcher"])
+    async with scenario.running("lead") as job:
+        await working.reached()
+        writing.release()
+        await scenario.events.tool_reached("wait_subagent", "started")
+        await job.send("Look at the restores instead.", interrupt=True)
+        assert (await job.wait()).output == "Never mind."
+    told = parent.requests[3].text
+    assert re.search(r"status\W+cancelled.*text of a\.py", told)
+    assert re.search(r"Try the archive\W+fate\W+never delivered", told)
+    assert "input_available" not in told  # As a wait says of a child that is still running.
 
 
 async def test_cancelling_a_parent_abandons_its_childs_request(scenario, backend):

@@ -2,7 +2,7 @@ import attrs
 import pytest
 
 from kedi_actors import BudgetExceeded, RunBudget, SubagentUsageLimits
-from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Tools
+from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Tools, order
 from tests.model_server import Hold, Reply
 
 
@@ -38,6 +38,32 @@ async def test_a_run_may_use_its_limits_to_the_last(scenario, backend):
     steps = [backend.call("read", path="a.py"), "Fine."]  # Each reply reports 15 tokens.
     scenario.profile("reviewer", *steps, tools=Tools().all, limits=limits)
     assert (await scenario.run("reviewer")).output == "Fine."
+
+
+@pytest.mark.needs("tools")
+async def test_a_model_is_told_when_its_last_request_has_come(scenario, backend):
+    steps, limits = (
+        [backend.call("read", path="a"), "So far."],
+        SubagentUsageLimits(request_limit=2),
+    )
+    script = scenario.profile("reviewer", *steps, tools=Tools().all, limits=limits)
+    result = await scenario.run("reviewer")
+    assert (result.output, result.wrapped_up) == ("So far.", True)
+    assert [request.text.count("your last request") for request in script.requests] == [0, 1]
+
+
+@pytest.mark.needs("tools", "live_input")
+async def test_wrap_up_lets_the_tool_finish_and_asks_for_the_answer(scenario, backend):
+    tools = Tools()
+    script = scenario.profile("reviewer", backend.call("scan"), "So far.", tools=tools.all)
+    async with scenario.running("reviewer") as job:
+        await tools.scanning.wait()
+        await job.wrap_up()
+        tools.may_finish.set()
+        result = await job.wait()
+    assert (result.output, result.wrapped_up) == ("So far.", True)
+    story = ["scan is clean", "your last request"]
+    assert order(script.requests[1], *story) == story
 
 
 @pytest.mark.needs("token_limits")
@@ -78,9 +104,10 @@ async def test_input_with_no_request_left_is_reported_undelivered(scenario, inte
         await last.reached()
         await job.send("One more thing.", interrupt=interrupt)
         last.release()
-        with pytest.raises(BudgetExceeded, match="request_limit=1"):
+        with pytest.raises(BudgetExceeded, match="request_limit=1") as failure:
             await job.wait()
     assert len(script.requests) == 1
+    assert interrupt or failure.value.transcript.last_answer == "Fine."
     assert scenario.events.inputs(job) == [DELIVERED, UNDELIVERED]
 
 

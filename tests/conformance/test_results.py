@@ -58,6 +58,7 @@ async def test_the_model_is_told_what_to_repair(scenario, backend):
     )
     assert (await scenario.run("reviewer", output_type=Review)).output == Review(concerns=[])
     assert "concerns" in script.requests[1].items[-1].text
+    assert "Received." not in script.requests[1].text
 
 
 @structured

@@ -1,15 +1,8 @@
 import pytest
-import trio.testing
 
 from kedi_actors import SubagentCancelled, SubagentTimeout
 from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Tools
 from tests.model_server import Hold
-
-
-@pytest.fixture
-def clock():
-    """Runs in real time, for the sake of the sockets, until a test makes it jump."""
-    return trio.testing.MockClock(rate=1)
 
 
 async def test_cancel_abandons_the_request_and_makes_no_other(scenario):

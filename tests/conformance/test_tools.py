@@ -55,6 +55,28 @@ async def test_an_unknown_tool_is_an_error_for_the_model_to_read(scenario, backe
     assert "shred" in script.requests[1].items[-1].text
 
 
+async def test_a_huge_result_is_cut_for_the_model_and_whole_in_the_transcript(scenario, backend):
+    log = "".join(f"line {number:07}\n" for number in range(160_000))
+
+    @tool(risk="read_only")
+    def read_log() -> str:
+        return log
+
+    def read_on(request):
+        assert "read_tool_result" in backend.tools(request)
+        call_id = re.search(r"call_id=\W+([\w-]+)", request.text)[1]
+        return backend.call("read_tool_result", call_id=call_id, offset=log.index("line 0100000"))
+
+    steps = [backend.call("read_log"), read_on, "Fine."]
+    script = scenario.profile("reviewer", *steps, tools=[read_log])
+    result = await scenario.run("reviewer")
+    first, cut, paged = script.requests
+    assert cut.size - first.size < 80_000
+    assert "line 0159999" in cut.text
+    assert ["line 0100000" in request.text for request in (cut, paged)] == [False, True]
+    assert result.transcript.results[0].text == log
+
+
 async def test_a_tool_that_is_not_allowed_does_not_run(scenario, backend):
     deleted = []
 
