@@ -25,9 +25,11 @@ NARROWEST_SUMMARY = 20
 
 def show(path: Path, run_id: str | None, as_json_lines: bool) -> int:
     """Print every run, or the one named, and return the exit status."""
+    # Transcripts are let go as they are read, since all of them might not fit in memory.
+    conversations = [attrs.evolve(each, entries=()) for each in read(path, run_id)]
     runs = [
         (conversation, run)
-        for conversation in read(path)
+        for conversation in sorted(conversations, key=lambda each: each.changed)
         for run in conversation.runs
         if run_id in (None, run.run_id)
     ]
@@ -70,7 +72,7 @@ def _summary(run: RunRecord) -> str:
 
 
 def _table(runs: list[Stored]) -> list[str]:
-    # Not Rich's table, which takes seconds over the 10,000 runs that a file may hold.
+    # Not Rich's table, which takes seconds over 10,000 runs.
     rows = [HEADINGS]
     for conversation, run in runs:
         tokens = f"{run.usage.input_tokens + run.usage.output_tokens:,}"

@@ -1,169 +1,165 @@
-"""The state file on disk: locked while it's open, and only ever replaced whole."""
+"""The state file, which is locked while it's open and only ever replaced whole.
 
-import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+It holds the conversations that are in flight and the latest idle ones. The others move to the
+archive, so neither a write nor memory grows with the store. A conversation is in the archive before
+it leaves the file, and where both have it, the file's copy is the one that counts.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
 import filelock
 
 from kedi_actors.errors import StateError, describe
-from kedi_actors.log import logger
-from kedi_actors.store import records
-from kedi_actors.store.records import ConversationRecord, ErrorRecord, ResumeRecord, RunRecord
+from kedi_actors.store import disk, records
+from kedi_actors.store.archive import Archive
+from kedi_actors.store.records import ConversationRecord, Encoded, ErrorRecord, RunRecord
 
-MAX_RUNS = 10_000
-MAX_BYTES = 32 * 1024 * 1024
-MAX_RESUMABLE_BYTES = MAX_BYTES // 4
-"""A larger conversation is stored without its history, which would push all the others out."""
-
-
-@attrs.frozen
-class Change:
-    """One run has started or ended."""
-
-    conversation: ConversationRecord
-    """With that run alone. Its turns count only if the run has completed."""
-    resume: Callable[[], ResumeRecord | None]
-    """Called only if the run has completed, and not on Trio's thread."""
+MAX_IDLE = 64
+MAX_IDLE_BYTES = 256 * 1024
+"""Past either, the file keeps half as much, so that many conversations share the cost of a move."""
+SWEEP_SECONDS = 3600
 
 
-@attrs.frozen
-class _Entry:
-    conversation: ConversationRecord
-    line: bytes
-
-
-def read(path: Path) -> tuple[ConversationRecord, ...]:
-    """Needs no lock, since a reader sees either the old file or the new one."""
-    try:
-        return records.decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise StateError(f"{path} can't be read: {error.strerror}.") from error
+def read(path: Path, run_id: str | None = None) -> Iterator[ConversationRecord]:
+    """All conversations, or those that may have this run. It takes no lock and writes nothing."""
+    if not (contents := disk.read(path)):
+        raise StateError(f"{path} can't be read: No such file or directory.")
+    yield from contents.conversations
+    archive, seen = Archive(path), {each.id for each in contents.conversations}
+    with _reporting(path, "read"):
+        archived = archive.all() if run_id is None else archive.near(run_id)
+        yield from (each for each in archived if each.id not in seen)
 
 
 class StateFile:
-    """One thread at a time may call its methods. Any thread may call `conversations`."""
+    """One thread at a time may call its methods. They raise `StateError`."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, retention: float | None = None) -> None:
+        self._path, self._archive, self._retention = path, Archive(path), retention
+        # Under the lock one name will do, so killed writers can't leave a trail of files.
+        self._temporary = Path(f"{path}.tmp")
         self._lock = filelock.FileLock(
             f"{path}.lock", blocking=False, thread_local=False, mode=0o600
         )
-        self._entries: dict[str, _Entry] = {}
-
-    def conversations(self) -> list[ConversationRecord]:
-        return [entry.conversation for entry in self._entries.values()]
+        self._held: dict[str, Encoded] = {}
+        """What the file holds, least recently changed first."""
+        self.sweep_seconds = min(retention, SWEEP_SECONDS) if retention else float("inf")
 
     def open(self) -> None:
-        try:
+        with _reporting(self._path, "opened"):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock.acquire()
-            stored = read(self._path) if self._path.exists() else ()
-        except filelock.Timeout:
-            raise StateError(
-                f"{self._path} is in use by another runtime. Give each its own file, or wait until "
-                "the other's scopes have closed."
-            ) from None
-        except OSError as error:
-            raise StateError(f"{self._path} can't be opened: {error.strerror}.") from error
-        for conversation in stored:
-            # The lock was free, so whoever was running these is gone.
-            runs = tuple(_lost(run) if run.in_flight else run for run in conversation.runs)
-            self._entries[conversation.id] = _entry(attrs.evolve(conversation, runs=runs))
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise StateError(
+                    f"{self._path} is in use by another runtime. Give each its own file, or wait "
+                    "until the other's scopes have closed."
+                ) from None
+            contents = disk.read(self._path) or disk.Contents([])
+            self._archive.tidy()
+            # The lock was free, so whoever was running any of these is gone.
+            self._held = {each.id: Encoded.of(_lost(each)) for each in contents.conversations}
+            if contents.version_1:  # Until the last step, the file is as it was.
+                self._archive.back_up(contents.version_1)
+                self._write(self._held)
+        self.apply([])
 
     def close(self) -> None:
         self._lock.release()
 
-    def apply(self, changes: Iterable[Change]) -> dict[str, StateError]:
-        """Write all changes at once, or raise and write none.
+    def listed(self, parent: str | None, owner: str) -> list[ConversationRecord]:
+        with _reporting(self._path, "read"):
+            archived = self._archive.listed(parent, owner)
+            return self._select(archived, lambda each: each.is_listed_to(parent, owner))
 
-        A run whose state isn't JSON is left out, and its error is returned under its id.
-        """
-        entries, changed, refused = dict(self._entries), set(), {}
-        for change in changes:
-            key, run_id = change.conversation.id, change.conversation.runs[0].run_id
+    def find(self, run_id: str) -> list[ConversationRecord]:
+        with _reporting(self._path, "read"):
+            return self._select(self._archive.near(run_id), lambda each: each.has_run(run_id))
+
+    def apply(self, changes: Iterable[ConversationRecord]) -> dict[str, str]:
+        """Write all changes at once. Returns why any were left out, by their ids."""
+        held, refused, changed = dict(self._held), {}, False
+        for record in changes:
             try:
-                entry = _slimmed(_entry(_merged(entries.get(key), change)))
+                encoded = Encoded.of(record, held.get(record.id))
             except Exception as error:
-                refused[run_id] = StateError(
-                    f"{run_id} can't be stored in {self._path}, because its adapter's state isn't "
-                    f"JSON: {describe(error)}. Keep such values out of its history."
+                refused[record.id] = (
+                    f"{record.runs[-1].run_id} can't be stored in {self._path}, because its "
+                    f"adapter's state isn't JSON: {describe(error)}. Keep such values out of its "
+                    "replies and its session."
                 )
                 continue
-            entries.pop(key, None)
-            entries[key] = entry
-            changed.add(key)
-        if changed:
-            _expire(entries, changed)
-            self._replace(records.document(entry.line for entry in entries.values()))
-            self._entries = entries
+            held.pop(record.id, None)
+            held[record.id], changed = encoded, True
+        with _reporting(self._path, "written", _NO_ROOM):
+            if self._sweep(held) or changed:
+                self._write(held)
         return refused
 
-    def _replace(self, content: bytes) -> None:
-        # Under the lock one name will do, so killed writers can't leave a trail of files.
-        temporary = Path(f"{self._path}.tmp")
-        try:
-            temporary.unlink(missing_ok=True)
-            with open(temporary, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(self._path)
-            _sync(self._path.parent)
-        except OSError as error:
-            with suppress(OSError):
-                temporary.unlink()
-            raise StateError(
-                f"{self._path} can't be written: {error.strerror}. It still holds what it did. "
-                "Make room for it, or choose another path."
-            ) from error
+    def forget(self, owner: str, ids: Iterable[str] = ()) -> None:
+        """Delete this owner's conversations, and `ids`, which have become its since a write."""
+        gone = {key for key, each in self._held.items() if each.record.owner == owner}.union(ids)
+        with _reporting(self._path, "written", " Call forget again."):
+            # The archive goes first, or a crash would bring back its older copies.
+            self._archive.forget(owner, gone)
+            self._write({key: each for key, each in self._held.items() if key not in gone})
+
+    def _select(
+        self, archived: Iterable[ConversationRecord], wanted: Callable[[ConversationRecord], bool]
+    ) -> list[ConversationRecord]:
+        found = [each for each in archived if each.id not in self._held]
+        found += [each.record for each in self._held.values()]
+        return [each for each in found if wanted(each) and not self._has_expired(each)]
+
+    def _has_expired(self, record: ConversationRecord) -> bool:
+        if self._retention is None or record.in_flight:
+            return False
+        return record.changed < time.time() - self._retention
+
+    def _sweep(self, held: dict[str, Encoded]) -> bool:
+        """Delete what has expired, if it's time to look. Returns whether `held` has lost any."""
+        now = time.time()
+        if self._retention is None or now < self._archive.last_swept() + self.sweep_seconds / 2:
+            return False
+        expired = [key for key, each in held.items() if self._has_expired(each.record)]
+        for key in expired:
+            del held[key]
+        self._archive.expire(now - self._retention, expired, spared=held)
+        return bool(expired)
+
+    def _write(self, held: dict[str, Encoded]) -> None:
+        idle = [each for each in held.values() if not each.record.in_flight]
+        size, moved = sum(each.size for each in idle), dict[str, Encoded]()
+        if len(idle) > MAX_IDLE or size > MAX_IDLE_BYTES:
+            for each in idle:
+                if len(idle) - len(moved) > MAX_IDLE / 2 or size > MAX_IDLE_BYTES / 2:
+                    moved[each.record.id], size = each, size - each.size
+            self._archive.add(moved.values())
+        held = {key: each for key, each in held.items() if key not in moved}
+        content = records.document(each.line for each in held.values())
+        disk.replace(self._path, content, self._temporary)
+        self._held = held
 
 
-def _sync(folder: Path) -> None:
-    if os.name == "posix":  # Elsewhere a folder can't be opened.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+_NO_ROOM = " It still holds what it did. Make room for it, or choose another path."
 
 
-def _entry(conversation: ConversationRecord) -> _Entry:
-    return _Entry(conversation, records.encode(conversation))
+@contextmanager
+def _reporting(path: Path, action: str, remedy: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"{path} can't be {action}: {error.strerror}.{remedy}") from error
 
 
-def _slimmed(entry: _Entry) -> _Entry:
-    conversation = entry.conversation
-    if len(entry.line) <= MAX_RESUMABLE_BYTES or conversation.resume is None:
-        return entry
-    logger.warning("The history of %s is too long to store. A recap is kept.", conversation.id)
-    return _entry(attrs.evolve(conversation, resume=None))
+def _lost(record: ConversationRecord) -> ConversationRecord:
+    def lost(run: RunRecord) -> RunRecord:
+        message = f"{run.run_id} was still running when its process ended. Resume it to go on."
+        return attrs.evolve(run, status="failed", error=ErrorRecord("RunLost", message))
 
-
-def _lost(run: RunRecord) -> RunRecord:
-    message = f"{run.run_id} was still running when its process ended. Start the task again."
-    return attrs.evolve(run, status="failed", error=ErrorRecord("RunLost", message))
-
-
-def _merged(entry: _Entry | None, change: Change) -> ConversationRecord:
-    new = change.conversation
-    (run,), old = new.runs, entry.conversation if entry else new
-    run = attrs.evolve(run, result=run.result and records.copy_of(run.result))
-    runs = tuple(({each.run_id: each for each in old.runs} | {run.run_id: run}).values())
-    if run.status == "completed":
-        return attrs.evolve(new, runs=runs, resume=change.resume())
-    return attrs.evolve(new, runs=runs, turns=old.turns, resume=old.resume)
-
-
-def _expire(entries: dict[str, _Entry], changed: set[str]) -> None:
-    """Drop the conversations that have been idle longest, but none that is being written or run."""
-    runs = sum(len(entry.conversation.runs) for entry in entries.values())
-    size = sum(len(entry.line) for entry in entries.values())
-    for key, entry in list(entries.items()):
-        if runs <= MAX_RUNS and size <= MAX_BYTES:
-            return
-        if key not in changed and not any(run.in_flight for run in entry.conversation.runs):
-            del entries[key]
-            runs, size = runs - len(entry.conversation.runs), size - len(entry.line)
+    runs = tuple(lost(run) if run.in_flight else run for run in record.runs)
+    return attrs.evolve(record, runs=runs)

@@ -1,18 +1,15 @@
-"""Version 1 of the state file. A change to these classes is a new version with a migration."""
+"""Version 2 of the state file. A change to these classes is a new version with a migration."""
 
 import json
-import math
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias, get_origin
+from typing import Any, Literal, Self, TypeAlias
 
 import attrs
-import cattrs
-from cattrs.cols import list_structure_factory
 
-from kedi_actors import errors
+from kedi_actors.transcript import Entry, codec
 
 FORMAT = "kedi-actors-state"
-VERSION = 1
+VERSION = 2
 
 Status: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "timed_out"]
 
@@ -31,6 +28,7 @@ class ResultRecord:
     task_summary: str
     final_result: Any
     structured: bool
+    wrapped_up: bool = False
 
 
 @attrs.frozen
@@ -47,6 +45,11 @@ class RunRecord:
     usage: UsageRecord
     result: ResultRecord | None
     error: ErrorRecord | None
+    entries_before: int = 0
+    entries_after: int = 0
+    """The length of the transcript when it ended, or so far."""
+    schema: Any = None
+    """The JSON Schema of its result, if that is structured."""
 
     @property
     def in_flight(self) -> bool:
@@ -59,115 +62,82 @@ class RunRecord:
 
 
 @attrs.frozen
-class TurnRecord:
-    run_id: str
-    task: str
-    result: str
-
-
-@attrs.frozen
-class ResumeRecord:
-    """An adapter's own state. Only an adapter with the same `format` reads it."""
+class SessionRecord:
+    """A backend's own name for a conversation. Only an adapter with the same `format` gets it."""
 
     format: str
-    state: Any
+    value: Any
 
 
 @attrs.frozen
 class ConversationRecord:
+    """Nobody may change the JSON in it, since a store encodes it later and in another thread."""
+
     id: str
     subagent: str
     parent: str | None
     owner: str | None
+    """The key of the scope at the top of its tree."""
+    listed: bool
+    """Whether `tasks()` lists it to that owner."""
+    changed: float
+    """When it last did, in seconds since 1970."""
     runs: tuple[RunRecord, ...]
-    turns: tuple[TurnRecord, ...]
-    resume: ResumeRecord | None
+    session: SessionRecord | None
+    unsent_task: str | None
+    """A task that no request has carried yet, and so isn't in the transcript."""
+    entries: tuple[Entry, ...]
+
+    @property
+    def in_flight(self) -> bool:
+        return any(run.in_flight for run in self.runs)
+
+    def has_run(self, run_id: str) -> bool:
+        return any(run.run_id == run_id for run in self.runs)
+
+    def is_listed_to(self, parent: str | None, owner: str) -> bool:
+        return self.listed and (self.parent, self.owner) == (parent, owner)
 
 
 @attrs.frozen
-class _Document:
+class Document:
     format: str
     version: int
     conversations: tuple[ConversationRecord, ...]
 
 
-def _exactly(value: object, kind: type) -> object:
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
-    return value
+@attrs.frozen
+class Encoded:
+    """A conversation with its line of JSON, which is in two parts so that entries can be added."""
+
+    record: ConversationRecord
+    _head: bytes
+    _entries: bytes
+
+    @classmethod
+    def of(cls, record: ConversationRecord, earlier: Self | None = None) -> Self:
+        """Raises if anything in it isn't JSON, or couldn't be read back."""
+        done, lines = 0, []
+        if earlier and (old := earlier.record.entries) and record.entries[: len(old)] == old:
+            done, lines = len(old), [earlier._entries]
+        fields = codec.unstructure(attrs.evolve(record, entries=record.entries[done:]))
+        codec.structure(fields, ConversationRecord)
+        lines += map(_dump, fields.pop("entries"))
+        return cls(record, _dump(fields).removesuffix(b"}"), b", ".join(lines))
+
+    @property
+    def size(self) -> int:
+        return len(self._head) + len(self._entries)
+
+    @property
+    def line(self) -> bytes:
+        return b'%b, "entries": [%b]}' % (self._head, self._entries)
 
 
-def _amount(value: object, kind: type) -> object:
-    return value if type(value) is int else _exactly(value, kind)
+def _dump(value: object) -> bytes:
+    return json.dumps(value, allow_nan=False).encode()
 
 
-def _is_array(kind: Any) -> bool:
-    return get_origin(kind) is tuple
-
-
-def _array(kind: Any) -> Any:
-    """cattrs would take anything that it can iterate, and so read `{}` as no records."""
-    structure = list_structure_factory(kind, _converter)
-    return lambda value, _: tuple(structure(_exactly(value, list), kind))
-
-
-_converter = cattrs.Converter(forbid_extra_keys=True)
-for _kind in (str, int, bool):
-    _converter.register_structure_hook(_kind, _exactly)
-_converter.register_structure_hook(float, _amount)
-_converter.register_structure_hook_factory(_is_array, _array)
-# What is typed `Any` is JSON already, and if it isn't, `json.dumps` must get to say so.
-_converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
-
-
-def encode(conversation: ConversationRecord) -> bytes:
-    """One line of the file. Raises if its result or resume state isn't JSON."""
-    return json.dumps(_converter.unstructure(conversation), allow_nan=False).encode()
-
-
-def copy_of(result: ResultRecord) -> ResultRecord:
-    """Callers may change the JSON that they hold, so a stored record shares none of it."""
-    return attrs.evolve(result, final_result=json.loads(json.dumps(result.final_result)))
-
-
-def document(lines: Iterable[bytes]) -> bytes:
-    header = f'{{"format": "{FORMAT}", "version": {VERSION}, "conversations": [\n'
+def document(lines: Iterable[bytes], version: int = VERSION) -> bytes:
+    header = f'{{"format": "{FORMAT}", "version": {version}, "conversations": [\n'
     return header.encode() + b",\n".join(lines) + b"\n]}\n"
-
-
-def decode(content: bytes, name: str) -> tuple[ConversationRecord, ...]:
-    """The conversations in a whole file, least recently changed first. Raises `StateError`."""
-    remedy = "It was left as it is. Restore it, or move it away to start afresh."
-    try:
-        data = json.loads(content, parse_float=_finite, parse_constant=_finite)
-    except (ValueError, RecursionError) as error:
-        raise errors.StateError(f"{name} is not valid JSON: {error}. {remedy}") from None
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
-        raise errors.StateError(f"{name} is not a kedi-actors state file. Choose another path.")
-    if type(version := data.get("version")) is not int or version != VERSION:
-        raise errors.StateError(
-            f"{name} has format version {version!r}, and this release reads version {VERSION}. "
-            "Open it with the release that wrote it, or a later one."
-        )
-    try:
-        conversations = _converter.structure(data, _Document).conversations
-    except cattrs.BaseValidationError as error:
-        problem = cattrs.transform_error(error, format_exception=_explain)[0]
-        raise errors.StateError(f"{name} has a malformed record: {problem}. {remedy}") from None
-    for ids in (
-        [conversation.id for conversation in conversations],
-        [run.run_id for conversation in conversations for run in conversation.runs],
-    ):
-        if len(set(ids)) < len(ids):
-            raise errors.StateError(f"{name} has two records with the same id. {remedy}")
-    return conversations
-
-
-def _finite(written: str) -> float:
-    if not math.isfinite(number := float(written)):
-        raise ValueError(f"{written[:32]} is not a finite number")
-    return number
-
-
-def _explain(error: BaseException, kind: type | None) -> str:
-    return "a required field is missing" if isinstance(error, KeyError) else str(error)
