@@ -47,16 +47,17 @@ class Recipient(Protocol):
     def redirect(self, letter: Input | None) -> None: ...
 
 
-class _Scope:
-    """The recipient of a mailbox that Python code reads."""
+@attrs.frozen
+class NoAttempt:
+    """The recipient of a mailbox that Python code reads, or of a restored run's closed one."""
 
-    revision = 0
+    revision: int = 0
 
     def can_redirect(self) -> bool:
         return False
 
     def redirect(self, letter: Input | None) -> None:
-        raise AssertionError("A scope has no attempt to redirect.")
+        raise AssertionError("There is no attempt to redirect.")
 
 
 class _Letter(NamedTuple):
@@ -68,7 +69,7 @@ class _Letter(NamedTuple):
 @attrs.define(eq=False)
 class Mailbox:
     _hooks: Hooks
-    _recipient: Recipient = attrs.Factory(_Scope)
+    _recipient: Recipient = attrs.Factory(NoAttempt)
     _accepts_input: bool = True
     _letters: dict[str, _Letter] = attrs.Factory(dict)
     _onward: "Mailbox | None" = None

@@ -13,7 +13,6 @@ from kedi_actors.cli import escapes, status
 from kedi_actors.cli.views import View
 from kedi_actors.errors import StateError
 from kedi_actors.store.file import read
-from kedi_actors.store.keys import owner_key
 from kedi_actors.store.records import ConversationRecord, RunRecord
 
 Stored: TypeAlias = tuple[ConversationRecord, RunRecord]
@@ -48,7 +47,7 @@ def _record(stored: Stored) -> str:
     place = {
         "subagent": conversation.subagent,
         "parent": conversation.parent,
-        "owner": owner_key(conversation.owner),
+        "owner": conversation.owner,
         "conversation_id": conversation.id,
     }
     return json.dumps(attrs.asdict(run) | place)

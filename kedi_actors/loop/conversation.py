@@ -48,12 +48,18 @@ class Conversation:
     @classmethod
     def of(cls, conversation_id: str, entries: Iterable[Entry]) -> "Conversation":
         self = cls(conversation_id)
+        self.reset(entries)
+        return self
+
+    def reset(self, entries: Iterable[Entry]) -> None:
+        """Begin again from a transcript whose calls are all over."""
+        on_change, self.on_change, self.entries = self.on_change, None, []
         for entry in entries:
             self.add(entry)
             if isinstance(entry, Reply):
                 self._call_ids |= dict.fromkeys(call.id for call in entry.calls)
                 self._carried = len(self.entries)
-        return self
+        self.on_change = on_change
 
     @property
     def transcript(self) -> Transcript:
@@ -67,6 +73,11 @@ class Conversation:
         if type(entry) is ToolResult:
             self._call_ids[entry.call_id] = None
             self.has_cut_result = self.has_cut_result or is_cut(entry)
+        if self.on_change:
+            self.on_change()
+
+    def set_session(self, format: str, value: Any) -> None:
+        self.session = format, value
         if self.on_change:
             self.on_change()
 

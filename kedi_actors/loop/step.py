@@ -178,7 +178,7 @@ class RequestStep:
 
     def save_session(self, value: Any) -> None:
         if not self._attempt.closed:
-            self._run.conversation.session = self._run.connection.format, value
+            self._run.conversation.set_session(self._run.connection.format, value)
 
     def pass_over_answer(self) -> None:
         """The conversation goes on, so the answer was only commentary."""

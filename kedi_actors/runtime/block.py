@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -10,7 +11,7 @@ import trio
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.bridge.loops import Bridge
-from kedi_actors.errors import KediError, UnobservedWork
+from kedi_actors.errors import KediError, StateError, UnobservedWork
 from kedi_actors.log import logger
 from kedi_actors.observe.events import RunState
 from kedi_actors.observe.hooks import Hooks
@@ -21,14 +22,25 @@ from kedi_actors.runtime.run import Inheritance, current_caller, new_run_id
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.runtime.state import RuntimeState
 
+if TYPE_CHECKING:
+    from kedi_actors.runtime.stored import StoredRuns
+
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
-async def lease(state: RuntimeState, host: Host) -> AsyncIterator[None]:
+async def lease(state: RuntimeState, host: Host) -> AsyncIterator["StoredRuns | None"]:
     """Keep a runtime's servers, workers and state file open for the length of a block."""
     await trio.lowlevel.checkpoint()
-    async with state.services(host).lease():
-        yield
+    async with (services := state.services(host)).lease():
+        stored = None
+        if path := state.state_path:
+            from kedi_actors.runtime.stored import StoredRuns  # Loads cattrs and filelock.
+
+            stored = state.stored.setdefault(
+                host, StoredRuns(services, path, state.state_retention)
+            )
+            await stored.open()
+        yield stored
 
 
 @attrs.define(slots=False)
@@ -65,12 +77,14 @@ class Block:
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
     async def _at_home(self, host: Host) -> AsyncIterator[Owner]:
-        async with lease(self._state, host):
+        async with lease(self._state, host) as stored:
             owner = hooks = None
             try:
                 async with trio.open_nursery() as nursery:
-                    owner, hooks = self._begin(host, nursery)
+                    owner, hooks = self._begin(host, nursery, stored)
                     try:
+                        if stored:
+                            owner.runs |= await stored.listed(owner.place, owner.profiles)
                         yield owner
                     finally:
                         self._close(owner)
@@ -82,8 +96,17 @@ class Block:
             finally:
                 if self._parent and hooks and owner and (account := owner.inheritance.account):
                     hooks.state(self._ending, usage=account.usage)
+                # Shielded so that a cancelled scope's runs are stored as cancelled, not as lost.
+                if stored:
+                    with trio.CancelScope(shield=True):
+                        try:
+                            await stored.flush()
+                        except StateError as error:
+                            self._problem = error
 
-    def _begin(self, host: Host, nursery: trio.Nursery) -> tuple[Owner, Hooks]:
+    def _begin(
+        self, host: Host, nursery: trio.Nursery, stored: "StoredRuns | None"
+    ) -> tuple[Owner, Hooks]:
         caller, parent = current_caller.get(), self._parent
         if caller:
             caller.fence.check()
@@ -106,6 +129,7 @@ class Block:
             fail_closed=self._fail_closed,
             fence=caller.fence if caller else None,
             lists=self._key is not None,
+            stored=stored,
         )
         return owner, hooks
 

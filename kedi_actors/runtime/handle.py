@@ -91,6 +91,8 @@ class SubagentTask:
             raise SubagentError(f"A tool of {run.name} can't wait for it to end.", run.run_id)
         await host.call(run.done.wait)
         host.tell(self._owner.observe, run.run_id)
+        if stored := self._owner.stored:
+            await host.call(stored.saved, run)
         if isinstance(run.outcome, KediError):
             raise run.outcome.with_traceback(None)
         assert run.outcome
@@ -121,7 +123,8 @@ class SubagentTask:
         and stays pending for as long as any straggler of this run is still at work.
         """
         run = self._run
-        return await self._start(Start(run.profile, message, run.output, run, resuming=True))
+        output = run.output or output_for(None, run.stored_schema)
+        return await self._start(Start(run.profile, message, output, run, resuming=True))
 
     async def _start(self, start: Start) -> "SubagentTask":
         owner = self._owner

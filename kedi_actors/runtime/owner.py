@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -20,10 +21,13 @@ from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
 from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig, confine
-from kedi_actors.runtime.run import Inheritance, Run, RunJob, current_caller, new_run_id
+from kedi_actors.runtime.run import Inheritance, Place, Run, RunJob, current_caller, new_run_id
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import current_call
 from kedi_actors.transcript import Entry, Sender, Transcript
+
+if TYPE_CHECKING:
+    from kedi_actors.runtime.stored import StoredRuns
 
 MAX_TASK_BYTES = 4 * 1024 * 1024
 RETAINED = 1000
@@ -60,11 +64,18 @@ class Owner:
     """Of the attempt whose tool opened this scope."""
     lists: bool = False
     """Whether later scopes with its key and profile list its runs."""
+    stored: "StoredRuns | None" = None
+    waited_for: str | None = None
+    """If it's a model, the nearest conversation above whose run has a handle."""
     runs: dict[str, Run] = attrs.Factory(dict)
     live: dict[Run, None] = attrs.Factory(dict)
     closed: bool = False
     _unobserved: dict[str, Run] = attrs.Factory(dict)
     _retained: collections.deque[str] | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.profile, self.inheritance.key, self.lists)
 
     def check_open(self) -> None:
         if self.closed:
@@ -113,7 +124,13 @@ class Owner:
         if profile.sources:
             config = await profile.with_sources(config, self.host, ceiling.cwd)
         profile.check_tool_count(len(config.toolbox.offer(output, profile.has_own_tools).tools))
+        earlier = {}
+        if self.stored and self.profile is None:
+            earlier = await self.stored.listed(self.place._replace(parent=name), profile.children)
         run = self._launch(start, task, output, config, ceiling, connection)
+        if earlier:
+            children = run.conversation.kept(Owner, dict)
+            children |= earlier | children
         await trio.lowlevel.cancel_shielded_checkpoint()
         return run
 
@@ -188,6 +205,8 @@ class Owner:
         self.live[run] = state.live[job] = None
         first = conversation.begin_run(run_id, task, resuming=start.resuming)
         run.began_at = len(conversation.entries)
+        if self.stored:
+            self.stored.started(run, self.place, self.waited_for)
         hooks.run_started(conversation.id, connection.model_name, task or "")
         job.task.start(self.nursery, first)
         return run
@@ -195,6 +214,8 @@ class Owner:
     def _conversation(self, start: Start, run_id: str) -> Conversation:
         if (after := start.after) is None:
             return Conversation.of(run_id, _entries(start.history))
+        if self.stored:
+            self.stored.check_may_go_on(after, self.place)
         if start.resuming:
             after.conversation.check_resumable(after.run_id)
         else:
@@ -215,11 +236,15 @@ class Owner:
             fail_closed=profile.profile.fail_closed,
             # Any deeper, siblings of one profile would be listed each other's children.
             lists=self.lists and self.profile is None,
+            stored=self.stored,
+            waited_for=self.waited_for or job.run.conversation.id,
             runs=job.run.conversation.kept(Owner, dict),
         )
 
     def _run_ended(self, run: Run) -> None:
         del self.live[run]
+        if self.stored:
+            self.stored.ended(run)
         if not self.fail_closed:
             self.observe(run.run_id)
         self.mailbox.wake()

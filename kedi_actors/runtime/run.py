@@ -66,6 +66,17 @@ class Inheritance:
     """The `owner=` of its tree."""
 
 
+class Place(NamedTuple):
+    """Where a conversation is stored. See `store.records.ConversationRecord`."""
+
+    parent: str | None
+    owner: str | None
+    listed: bool
+
+    def may_have(self, other: "Place") -> bool:
+        return other.parent == self.parent and other.owner in (None, self.owner)
+
+
 class Caller(NamedTuple):
     """The attempt that some code, such as a tool's, is part of."""
 
@@ -97,6 +108,8 @@ class Run:
     """Its place in the order in which runs ended."""
     last_revision: int = 0
     last_usage: Usage = Usage()
+    stored_schema: object = None
+    """If it was restored, the schema of its result, for when its type isn't known."""
 
     @property
     def subagent(self) -> str:

@@ -20,7 +20,6 @@ from kedi_actors.runtime.block import Block, lease
 from kedi_actors.runtime.profiles import Defaults, resolve_profiles
 from kedi_actors.runtime.run import current_caller, new_run_id
 from kedi_actors.runtime.state import RuntimeState, RuntimeStatistics
-from kedi_actors.store.keys import is_below
 from kedi_actors.transcript import Transcript
 from kedi_actors.usage import Usage
 
@@ -45,6 +44,7 @@ class KediRuntime:
         max_concurrent_requests: int | None = None,
         cleanup_timeout: float = 5,
         subagent_state_path: str | os.PathLike[str] | None = None,
+        subagent_state_retention: float | None = None,
         bridge: loops.Bridge = "auto",
     ) -> None:
         for name, value, kind in (
@@ -67,6 +67,7 @@ class KediRuntime:
             cleanup_timeout,
             count("max_concurrent_requests", max_concurrent_requests),
             path,
+            seconds("subagent_state_retention", subagent_state_retention),
         )
         self._held: dict[Host, list[AbstractAsyncContextManager[object]]] = {}
         defaults = Defaults(
@@ -106,10 +107,8 @@ class KediRuntime:
             raise ProfileError(
                 f"{parent!r} is not a profile of this runtime. {suggest(parent, self._profiles)}"
             )
-        if owner is not None and not (isinstance(owner, str) and 0 < len(owner) <= 1024):
-            raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")
-        if owner is not None and is_below(owner):
-            raise ProfileError(f"owner must not begin with a NUL character, as {owner!r} does.")
+        if owner is not None:
+            _check_owner(owner)
         resolved = None if parent is None else self._profiles[parent]
         fail_closed = fail_closed and (resolved is None or resolved.profile.fail_closed)
         return Block(self._bridge, self._state, self._profiles, resolved, owner, fail_closed)
@@ -141,6 +140,14 @@ class KediRuntime:
                 self._report_refusal(profile, error)
             raise
 
+    async def forget(self, owner: str) -> None:
+        """Delete all that is stored under this key. Raises `StateError` if it has a live run."""
+        _check_owner(owner)
+        host = find_host(self._bridge)
+        async with host.enter(lease(self._state, host)) as stored:
+            if stored:
+                await host.call(stored.forget, owner)
+
     def _report_refusal(self, profile: object, error: BaseException) -> None:
         """An observer may be waiting for this run's terminal event, and for nothing else."""
         resolved = self._profiles.get(profile) if isinstance(profile, str) else None
@@ -157,3 +164,8 @@ class KediRuntime:
     def statistics(self) -> RuntimeStatistics:
         """What is running now, and what has outlasted its teardown. Safe from any thread."""
         return self._state.statistics()
+
+
+def _check_owner(owner: object) -> None:
+    if not (isinstance(owner, str) and 0 < len(owner) <= 1024):
+        raise ProfileError(f"owner must be text of 1 to 1,024 characters, not {owner!r}.")

@@ -6,12 +6,12 @@ from typing import Self
 import attrs
 import trio
 
-from kedi_actors.errors import ProfileError
+from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.owner import Owner, Start
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Run
-from kedi_actors.schemas import output_for
+from kedi_actors.schemas import Output, output_for
 from kedi_actors.transcript import Input, Transcript
 
 
@@ -56,6 +56,15 @@ class SubagentScope:
         """This scope's tasks, oldest first, after any that were stored under its owner key."""
         self._owner.check_open()
         return [SubagentTask(run, self._owner) for run in list(self._owner.runs.values())]
+
+    async def restore(self, run_id: str, *, output_type: object = None) -> SubagentTask:
+        """Take back a stored run that has ended, to read its outcome, follow it up or resume it.
+
+        `output_type` is what its result is rebuilt as, if not the profile's type.
+        """
+        self._owner.check_open()
+        run = await self._host.call(self._restore, run_id, output_for(output_type, None))
+        return SubagentTask(run, self._owner)
 
     async def receive_messages(self, *, wait: bool = False) -> list[SubagentMessage]:
         """Take the messages that children have sent.
@@ -104,6 +113,19 @@ class SubagentScope:
         for below in _descendants(start.profile):
             await below.connect(self._host)
         return await self._owner.start(start)
+
+    async def _restore(self, run_id: str, output: Output | None) -> Run:
+        await trio.lowlevel.checkpoint()
+        owner = self._owner
+        if owner.stored is None:
+            raise StateError("There is no state file to restore from. Set subagent_state_path.")
+        known = owner.runs.get(run_id) if isinstance(run_id, str) else None
+        if known and (known.job or output is None):
+            return known
+        run = await owner.stored.restore(run_id, owner.place, owner.find_profile, output)
+        if output or run_id not in owner.runs:
+            owner.runs[run_id] = run
+        return owner.runs[run_id]
 
     async def _take(self, letters: list[Input], wait: bool) -> None:
         await trio.lowlevel.checkpoint()

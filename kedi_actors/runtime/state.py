@@ -2,7 +2,7 @@
 
 import weakref
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
@@ -55,6 +55,9 @@ class RuntimeState:
     cleanup_timeout: float
     max_concurrent_requests: int | None
     state_path: Path | None = None
+    state_retention: float | None = None
+    stored: weakref.WeakKeyDictionary[Host, Any] = attrs.Factory(weakref.WeakKeyDictionary)
+    """The `StoredRuns` of each host."""
     ceiling: Ceiling = attrs.Factory(Ceiling)
     """What is above the top of each tree."""
     live: dict[LiveRun, None] = attrs.Factory(dict)

@@ -10,18 +10,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import attrs
 import filelock
 
 from kedi_actors.errors import StateError, describe
 from kedi_actors.store import disk, records
 from kedi_actors.store.archive import Archive
-from kedi_actors.store.records import ConversationRecord, Encoded, ErrorRecord, RunRecord
+from kedi_actors.store.records import ConversationRecord, Encoded
 
 MAX_IDLE = 64
 MAX_IDLE_BYTES = 256 * 1024
 """Past either, the file keeps half as much, so that many conversations share the cost of a move."""
 SWEEP_SECONDS = 3600
+
+_NO_ROOM = " It still holds what it did. Make room for it, or choose another path."
 
 
 def read(path: Path, run_id: str | None = None) -> Iterator[ConversationRecord]:
@@ -62,7 +63,7 @@ class StateFile:
             contents = disk.read(self._path) or disk.Contents([])
             self._archive.tidy()
             # The lock was free, so whoever was running any of these is gone.
-            self._held = {each.id: Encoded.of(_lost(each)) for each in contents.conversations}
+            self._held = {each.id: Encoded.of(each.as_lost()) for each in contents.conversations}
             if contents.version_1:  # Until the last step, the file is as it was.
                 self._archive.back_up(contents.version_1)
                 self._write(self._held)
@@ -145,21 +146,9 @@ class StateFile:
         self._held = held
 
 
-_NO_ROOM = " It still holds what it did. Make room for it, or choose another path."
-
-
 @contextmanager
 def _reporting(path: Path, action: str, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise StateError(f"{path} can't be {action}: {error.strerror}.{remedy}") from error
-
-
-def _lost(record: ConversationRecord) -> ConversationRecord:
-    def lost(run: RunRecord) -> RunRecord:
-        message = f"{run.run_id} was still running when its process ended. Resume it to go on."
-        return attrs.evolve(run, status="failed", error=ErrorRecord("RunLost", message))
-
-    runs = tuple(lost(run) if run.in_flight else run for run in record.runs)
-    return attrs.evolve(record, runs=runs)

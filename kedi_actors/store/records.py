@@ -6,12 +6,14 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from kedi_actors.transcript import Entry, codec
+from kedi_actors.transcript import Entry, Reply, ToolResult, codec
 
 FORMAT = "kedi-actors-state"
 VERSION = 2
 
 Status: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "timed_out"]
+
+_LOST = "Cut off while running, because its process ended: effects unknown."
 
 
 @attrs.frozen
@@ -50,6 +52,8 @@ class RunRecord:
     """The length of the transcript when it ended, or so far."""
     schema: Any = None
     """The JSON Schema of its result, if that is structured."""
+    typed_by_profile: bool = True
+    """False if it was started with another result type than its profile's."""
 
     @property
     def in_flight(self) -> bool:
@@ -97,6 +101,25 @@ class ConversationRecord:
 
     def is_listed_to(self, parent: str | None, owner: str) -> bool:
         return self.listed and (self.parent, self.owner) == (parent, owner)
+
+    def as_lost(self) -> Self:
+        """What it has become if nobody is running it any more."""
+        if not self.in_flight:
+            return self
+        calls = {c.id: c for each in self.entries if isinstance(each, Reply) for c in each.calls}
+        for each in self.entries:
+            if isinstance(each, ToolResult):
+                calls.pop(each.call_id, None)
+        cut_off = [ToolResult(call.id, _LOST, "cut_off", call.name) for call in calls.values()]
+        entries = (*self.entries, *cut_off)
+
+        def lost(run: RunRecord) -> RunRecord:
+            message = f"{run.run_id} was still running when its process ended. Resume it to go on."
+            error = ErrorRecord("RunLost", message)
+            return attrs.evolve(run, status="failed", error=error, entries_after=len(entries))
+
+        runs = tuple(lost(run) if run.in_flight else run for run in self.runs)
+        return attrs.evolve(self, runs=runs, entries=entries)
 
 
 @attrs.frozen

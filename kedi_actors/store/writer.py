@@ -114,14 +114,13 @@ class FileStore:
                 self._next.write_within(self._file.sweep_seconds)
                 with self._next.gathering:
                     await trio.sleep_forever()
-                async with self._using_file:
-                    await self._write()
+                await self._write()
         finally:
+            while self._next.records and not self._writing.error:
+                await self._write()
             self._file.close()
-            for batch in (self._next, self._writing):
-                if not batch.written.is_set():
-                    batch.error = StateError("The state file was closed before this was stored.")
-                    batch.written.set()
+            self._next.error = StateError("The state file was closed before this was stored.")
+            self._next.written.set()
 
     async def _look_up(
         self, read: Callable[[], list[ConversationRecord]]
@@ -131,8 +130,13 @@ class FileStore:
             return (written | self._next.records).values()
 
     async def _write(self) -> None:
-        batch = self._writing = self._next
-        self._next = _Batch()
+        # Shielded so that what was saved just before the file closes is still written.
+        with trio.CancelScope(shield=True):
+            async with self._using_file:
+                self._writing, self._next = self._next, _Batch()
+                await self._apply(self._writing)
+
+    async def _apply(self, batch: _Batch) -> None:
         try:
             refused = await _in_thread(lambda: self._file.apply(batch.records.values()))
         except StateError as error:

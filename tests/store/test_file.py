@@ -7,10 +7,17 @@ import pytest
 import trio
 
 from kedi_actors import KediRuntime, Profile, ProfileError, StateError
-from kedi_actors.store import file
-from kedi_actors.testing import ScriptedAdapter, ScriptedModel, call
+from kedi_actors.store import disk, file
+from kedi_actors.testing import ScriptedModel, call
+from tests.actors.tools import Agent
 from tests.programs import run_program
 from tests.store.fixtures import App, stored_runs
+
+
+class NotJson(Agent):
+    async def run(self, turn):
+        turn.save_session({"socket": object()})
+        await super().run(turn)
 
 
 async def test_a_result_is_on_disk_and_private_once_wait_returns(path):
@@ -25,18 +32,18 @@ async def test_a_result_is_on_disk_and_private_once_wait_returns(path):
 
 
 async def test_a_thousand_runs_take_few_writes_and_none_on_trios_thread(path, monkeypatch):
-    threads, replace = [], file.StateFile._replace
+    threads, replace = [], disk.replace
 
-    def counted(self, content):
+    def counted(*arguments):
         threads.append(threading.current_thread())
-        replace(self, content)
+        replace(*arguments)
 
-    monkeypatch.setattr(file.StateFile, "_replace", counted)
+    monkeypatch.setattr(disk, "replace", counted)
     async with App(path).scope(parent=None) as agents:
         for job in [await agents.start("echo", str(number)) for number in range(1000)]:
             await job.wait()
 
-    assert [run["status"] for run in stored_runs(path)] == ["completed"] * 1000
+    assert [each.runs[0].status for each in file.read(path)] == ["completed"] * 1000
     assert len(threads) < 250
     assert threading.current_thread() not in threads
 
@@ -48,22 +55,11 @@ async def test_the_file_is_locked_while_a_runtime_has_it_open(path):
     assert (await App(path).complete()).output == "One."
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_RUNS", 3), ("MAX_BYTES", 2000)])
-async def test_the_conversations_idle_longest_expire(path, monkeypatch, limit, value):
-    monkeypatch.setattr(file, limit, value)
-    app = App(path)
-    async with app.runtime:
-        run_ids = [(await app.complete(str(number))).run_id for number in range(6)]
-        async with app.scope() as agents:
-            assert [job.run_id for job in agents.tasks()] == run_ids[-3:]
-    assert [run["run_id"] for run in stored_runs(path)] == run_ids[-3:]
-
-
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"version": 1', '"version": 2', "format version 2"),
-        ('"version": 1', '"version": true', "format version True"),
+        ('"version": 2', '"version": 3', "format version 3"),
+        ('"version": 2', '"version": true', "format version True"),
         ('"kedi-actors-state"', '"recipes"', "not a kedi-actors state file"),
         ('"completed"', '"paused"', r"paused not in .*conversations\[0\].runs\[0\].status"),
         ('"completed"', '"failed"', "don't fit the status"),
@@ -101,11 +97,7 @@ async def test_a_folder_in_its_place_is_named(path):
 
 
 async def test_state_that_is_not_json_fails_its_own_wait_and_spares_the_rest(path):
-    class Opaque(ScriptedAdapter):
-        def dump_state(self, state):
-            return {"socket": object()}
-
-    async with App(path, adapter=Opaque()).scope() as agents:
+    async with App(path, adapter=NotJson()).scope() as agents:
         job = await agents.start("echo", "One.")
         with pytest.raises(StateError, match="state isn't JSON"):
             await job.wait()
@@ -141,10 +133,10 @@ def test_a_writer_killed_at_a_hundred_random_moments_loses_no_returned_result(pa
     done = run_program(f"""
         import os, random, signal, time, trio
         from pathlib import Path
-        from kedi_actors.actors import archive
         from kedi_actors.store import file
         from tests.store.fixtures import App
 
+        file.MAX_IDLE = 4  # So that most writes also move conversations out.
         path, returned, moments = Path({str(path)!r}), set(), random.Random(4)
         app = App(path)
 
@@ -171,38 +163,16 @@ def test_a_writer_killed_at_a_hundred_random_moments_loses_no_returned_result(pa
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
                 returned.update(map(str.strip, lines))
-            assert returned <= {{r.run_id for c in file.read(path) for r in c.runs if r.result}}
+        assert returned <= {{r.run_id for c in file.read(path) for r in c.runs if r.result}}
         print(len(returned) >= 100)
     """)
     assert (done.stdout, done.stderr) == ("True\n", "")
 
 
 async def test_state_that_is_not_json_is_raised_above_a_child_that_only_a_model_waits_for(path):
-    class Opaque(ScriptedAdapter):
-        def dump_state(self, state):
-            return object()
-
     lead = ScriptedModel(call("delegate_task", subagent="echo", task="One."), "Done.")
     with pytest.raises(StateError, match="state isn't JSON"):
-        await App(path, lead=lead, adapter=Opaque()).runtime.run("lead", "Go.")
-
-
-async def test_one_huge_history_gives_way_to_a_recap_and_pushes_no_other_run_out(
-    path, monkeypatch, caplog
-):
-    class Bloated(ScriptedAdapter):
-        def dump_state(self, state):
-            return "x" * 20_000
-
-    monkeypatch.setattr(file, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(file, "MAX_RESUMABLE_BYTES", 2_500, raising=False)
-    await App(path).complete("Small.")
-    await App(path, adapter=Bloated()).complete("Large.")
-    async with App(path).scope() as agents:
-        small, large = agents.tasks()
-        assert (await small.wait()).output == "Small."
-        assert "earlier turns" in (await (await large.follow_up("More.")).wait()).output
-    assert "too long to store" in caplog.text
+        await App(path, lead=lead, adapter=NotJson()).runtime.run("lead", "Go.")
 
 
 def test_a_path_in_the_home_of_no_user_is_refused():

@@ -1,10 +1,15 @@
 """Every stored run belongs to the owner of its tree, however far down it is."""
 
+import asyncio
+
 import pytest
 
-from kedi_actors import ProfileError, SubagentError, tool
+from kedi_actors import StateError, SubagentError, tool
+from kedi_actors.store import file
 from kedi_actors.testing import call
 from tests.api.profiles import agent, delegate, echo, scripted
+from tests.store.fixtures import App
+from tests.store.records import on_disk
 
 
 def build(path):
@@ -49,6 +54,49 @@ async def test_its_owner_can_restore_a_descendant_but_is_not_listed_it(path, run
         assert (await (await job.follow_up("More.")).wait()).output == "More."
 
 
-def test_a_key_cannot_begin_with_a_nul(path):
-    with pytest.raises(ProfileError, match="NUL"):
-        build(path)[0].subagents(owner="\0alice")
+async def test_forgetting_an_owner_deletes_its_whole_tree_and_no_other(path, run_id):
+    runtime, _ = build(path)
+    kept = await runtime.run("leaf", "Harmless.", owner="bob")
+    await runtime.forget("alice")
+    assert [each.id for each in file.read(path)] == [kept.run_id]
+    assert b"Secret." not in on_disk(path)
+
+
+async def test_an_owner_with_a_live_run_is_not_forgotten(path):
+    app = App(path)
+    async with app.scope(fail_closed=False) as agents:
+        job = await agents.start("idler", "Secret.")
+        with pytest.raises(StateError, match=f"while 'idler' .{job.run_id}. is running"):
+            await app.runtime.forget("ticket-7")
+        await job.cancel()
+        await app.runtime.forget("ticket-7")
+        with pytest.raises(SubagentError, match="has been forgotten"):
+            await job.resume()
+    assert b"Secret." not in on_disk(path)
+
+
+async def test_a_run_with_no_key_goes_to_the_first_owner_that_takes_it_up(path):
+    app = App(path)
+    done = await app.complete(owner=None)
+    async with (
+        app.scope(owner="alice", fail_closed=False) as alice,
+        app.scope(owner="bob") as bob,
+    ):
+        hers, his = await alice.restore(done.run_id), await bob.restore(done.run_id)
+        await (await hers.follow_up("Secret.")).cancel()
+        with pytest.raises(SubagentError, match="not_authorized"):
+            await his.follow_up("What did she say?")
+
+
+def test_forget_and_retention_work_from_asyncio(path):
+    async def main():
+        for owner in ("alice", "bob"):
+            await runtime.run("leaf", "Go.", owner=owner)
+        await runtime.forget("alice")
+
+    runtime, _ = build(path)
+    asyncio.run(main())
+    assert [each.owner for each in file.read(path)] == ["bob"]
+    runtime = scripted(agent("leaf", echo), subagent_state_path=path, subagent_state_retention=1e-6)
+    asyncio.run(runtime.forget("nobody"))
+    assert list(file.read(path)) == []

@@ -60,25 +60,17 @@ async def test_work_in_flight_comes_back_as_lost(path, tmp_path):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [(ScriptedAdapter, ScriptedAdapter), (DirectAdapter, PydanticAdapter)],
+    [
+        (ScriptedAdapter, ScriptedAdapter),
+        (ScriptedAdapter, DirectAdapter),
+        (DirectAdapter, PydanticAdapter),
+    ],
 )
-async def test_a_conversation_continues_from_the_adapters_own_state(path, before, after):
+async def test_a_conversation_continues_on_any_adapter(path, before, after):
     await App(path, adapter=before()).complete("One.")
     for task, heard in (("Two.", "One. / Two."), ("Three.", "One. / Two. / Three.")):
         async with App(path, adapter=after()).scope() as agents:
             assert (await (await agents.tasks()[-1].follow_up(task)).wait()).output == heard
-
-
-@pytest.mark.parametrize("damaged", [False, True])
-async def test_state_that_the_adapter_cannot_read_gives_way_to_a_recap(path, damaged, caplog):
-    await App(path, adapter=DirectAdapter()).complete("One.")
-    if damaged:
-        path.write_text(path.read_text().replace('"parts"', '"pieces"'))
-    async with App(path, adapter=DirectAdapter() if damaged else None).scope() as agents:
-        heard = (await (await agents.tasks()[0].follow_up("Two.")).wait()).output
-
-    assert '{"task": "One.", "result": "One."}' in heard and heard.endswith("Two.")
-    assert ("goes on from a recap" in caplog.text) == damaged
 
 
 async def test_the_rules_of_continuation_outlast_restarts(path):

@@ -1,0 +1,147 @@
+"""What a stopped or lost run had finished is stored, and it can be resumed after a restart."""
+
+import gc
+import shutil
+import weakref
+
+import pytest
+import trio
+
+from kedi_actors import CleanupTimeout, InvalidResult, RunLost, SubagentCancelled, tool
+from kedi_actors.store import file, writer
+from kedi_actors.testing import call, result
+from tests.actors.tools import Block, Park, settle, stragglers_gone, worker
+from tests.store.fixtures import App
+
+
+@tool(risk="read_only", library="trio")
+async def refund():
+    return "Refunded."
+
+
+async def until_stored(path, words):
+    with trio.fail_after(10):
+        while not (path.exists() and words in path.read_text()):  # noqa: ASYNC110
+            await trio.sleep(0.005)
+
+
+def outcomes(transcript):
+    return [(each.tool_name, each.status) for each in transcript.results]
+
+
+@pytest.mark.parametrize("ending", [SubagentCancelled, RunLost])
+async def test_finished_work_outlasts_a_restart_and_is_not_repeated(path, ending, monkeypatch):
+    monkeypatch.setattr(writer, "PROGRESS_SECONDS", 0.01)
+    copy, tools = path.with_name("copy.json"), [refund, Park().tool]
+    runtime, _ = worker(call("refund"), call("park"), tools=tools, subagent_state_path=path)
+    async with runtime.subagents(owner="k", fail_closed=False) as agents:
+        await agents.start("worker", "Refund it.", output_type=set[int])
+        await until_stored(path, '"park"')
+        shutil.copy(path, copy)
+
+    state = copy if ending is RunLost else path
+    runtime, model = worker(lambda request: result([7]), tools=tools, subagent_state_path=state)
+    async with runtime.subagents(owner="k") as agents:
+        [job] = agents.tasks()
+        with pytest.raises(ending) as caught:
+            await job.wait()
+        done = await (await job.resume()).wait()
+
+    assert outcomes(caught.value.transcript) == [("refund", "completed"), ("park", "cut_off")]
+    assert model.requests[0].results[0].text == "Refunded."
+    assert done.output == [7]
+    async with runtime.subagents(owner="k") as agents:
+        first, second = agents.tasks()
+        with pytest.raises(ending) as again:
+            await first.wait()
+        assert again.value.transcript == caught.value.transcript
+        assert await second.wait() == done
+
+
+async def test_a_task_that_no_request_had_carried_is_delivered_by_a_resume(path):
+    async with App(path).scope(fail_closed=False) as agents:
+        job = await agents.start("counter", "Count.")
+        await job.cancel()
+    async with App(path).scope() as agents:
+        done = await (await agents.tasks()[0].resume()).wait()
+    assert (done.transcript[0].text, done.output) == ("Count.", {1, 2})
+
+
+async def leave_a_straggler(path):
+    block = Block()
+    runtime, model = worker(
+        call("block"), "Done.", tools=[block.tool], subagent_state_path=path, cleanup_timeout=0.01
+    )
+    async with runtime.subagents(owner="k") as agents:
+        job = await agents.start("worker", "Go.")
+        await block.started.wait()
+        await job.cancel()
+        with pytest.raises(CleanupTimeout):
+            await job.wait()
+    return runtime, model, block
+
+
+async def test_a_result_that_comes_after_the_last_scope_is_stored(path):
+    runtime, _, block = await leave_a_straggler(path)
+    block.release.set()
+    await until_stored(path, "the thread's result")
+    async with runtime.subagents(owner="k") as agents:
+        assert outcomes(agents.tasks()[0].transcript) == [("block", "completed")]
+
+
+async def test_a_late_result_is_added_to_what_another_runtime_has_done_since(path):
+    runtime, _, block = await leave_a_straggler(path)
+    other, _ = worker(lambda request: "Gave up.", subagent_state_path=path)
+    async with other.subagents(owner="k") as agents:
+        await (await agents.tasks()[0].resume()).wait()
+    block.release.set()
+    await until_stored(path, "the thread's result")
+    async with runtime.subagents(owner="k") as agents:
+        last = agents.tasks()[1]
+        assert (await last.wait()).output == "Gave up."
+        assert outcomes(last.transcript) == [("block", "completed")]
+
+
+async def test_a_resume_in_a_later_scope_waits_for_the_straggler(path):
+    runtime, model, block = await leave_a_straggler(path)
+    gc.collect()
+    async with runtime.subagents(owner="k") as agents:
+        job = await agents.tasks()[0].resume()
+        await settle()
+        assert job.status == "pending"
+        block.release.set()
+        await job.wait()
+    assert model.requests[-1].results[0].text == "the thread's result"
+
+
+async def test_a_late_result_does_not_bring_back_what_was_forgotten(path):
+    runtime, _, block = await leave_a_straggler(path)
+    async with runtime:
+        await runtime.forget("k")
+        block.release.set()
+        await stragglers_gone(runtime)
+    assert list(file.read(path)) == []
+
+
+async def test_restore_takes_the_type_that_was_given_to_start(path):
+    async with App(path).scope() as agents:
+        typed = await (await agents.start("counter", "Count.", output_type=tuple[int, int])).wait()
+        plain = await (await agents.start("echo", "One.")).wait()
+    async with App(path).scope() as agents:
+        assert (await agents.tasks()[0].wait()).output == [1, 2]
+        job = await agents.restore(typed.run_id, output_type=tuple[int, int])
+        assert await job.wait() == typed
+        for run_id in (typed.run_id, plain.run_id):
+            with pytest.raises(InvalidResult, match="doesn't fit that output_type"):
+                await agents.restore(run_id, output_type=bool)
+
+
+async def test_an_open_store_keeps_no_conversation_that_nobody_holds(path):
+    app = App(path)
+    async with app.runtime:
+        async with app.scope() as agents:
+            await (job := await agents.start("echo", "One.")).wait()
+            conversation = weakref.ref(job._run.conversation)
+        del job, agents
+        gc.collect()
+        assert conversation() is None
