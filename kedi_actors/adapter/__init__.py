@@ -5,7 +5,7 @@ that has a loop of its own. The bundled adapters use nothing of the runtime but 
 """
 
 from kedi_actors import text
-from kedi_actors.adapter.base import Adapter, AgentAdapter, ModelAdapter, event_loop
+from kedi_actors.adapter.base import Adapter, AgentAdapter, ModelAdapter, event_loop, host_library
 from kedi_actors.bridge.job import cancel_with
 from kedi_actors.bridge.sides import Side
 from kedi_actors.bridge.threads import run_in_thread
@@ -76,6 +76,7 @@ __all__ = [
     "edit_notice",
     "event_loop",
     "finish_for",
+    "host_library",
     "new_id",
     "open_peer",
     "process_tree",

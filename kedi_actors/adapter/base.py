@@ -29,6 +29,11 @@ async def event_loop(library: Library) -> Side:
     return await current_host.get().side(library)
 
 
+def host_library() -> Library:
+    """The library that the application runs on."""
+    return current_host.get().library
+
+
 class Adapter(Backend):
     """What `ModelAdapter` and `AgentAdapter` share. Subclass one of those."""
 
@@ -96,7 +101,7 @@ class Adapter(Backend):
         return self._alone
 
     def _on_its_library(self, fn: Callable[[Any], Awaitable[T]], argument: object) -> Awaitable[T]:
-        if (self.library or current_host.get().library) == "trio":
+        if (self.library or host_library()) == "trio":
             return fn(argument)
         return self._on_asyncio(partial(fn, argument))
 

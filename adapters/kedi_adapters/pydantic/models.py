@@ -4,47 +4,107 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, cast
 
+import attrs
 import trio
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.instrumented import InstrumentedModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider
 from pydantic_ai.settings import ModelSettings
 
-from kedi_actors.bridge.sides import Side
-from kedi_actors.errors import ProfileError
-from kedi_actors.models.offline import as_local
-from kedi_actors.port import Setup
-from kedi_adapters.pydantic.local import Local
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup, Side, event_loop, host_library
 
 _first_used_on: weakref.WeakKeyDictionary[Provider[Any], weakref.ref[Side]]
 _first_used_on = weakref.WeakKeyDictionary()
 _building: weakref.WeakKeyDictionary[Side, trio.Lock] = weakref.WeakKeyDictionary()
+_names_that_need_asyncio: set[str] = set()
+
+_ON_TRIO = {
+    *("anthropic", "cerebras", "cloudflare", "crusoe", "deepseek", "github_copilot", "ollama"),
+    *("openai", "openrouter", "snowflake", "zai"),
+}
+"""The modules of `pydantic_ai.models` that do nothing but call OpenAI's or Anthropic's client."""
 
 _NAME = 'a name of the form "provider:model", such as "openai:gpt-5.6-luna"'
 _OFFLINE = 'To try things without a key, use the model "offline".'
 
 
-async def open_model(setup: Setup, side: Side) -> Model:
-    """The model stays open, with its connections, for as long as `side` runs."""
+@attrs.frozen
+class OpenModel:
+    """A model, which stays open with its connections for as long as `side` runs."""
+
+    model: Model
+    side: Side
+    settings: ModelSettings
+    caches: bool
+    """Whether to ask for prompt caching, which Claude does only on request."""
+    may_force_calls: bool
+
+    @classmethod
+    def of(cls, model: Model, side: Side, setup: Setup) -> "OpenModel":
+        settings, inner = dict(setup.settings), list(_innermost(model))
+        if any(each.provider and "max_retries" not in each.unsupported_settings for each in inner):
+            settings["max_retries"] = 0  # The runtime retries, so that every try is counted.
+        caches = any(each.system == "anthropic" or "claude" in each.model_name for each in inner)
+        choices = [((each.settings or {}) | settings).get("tool_choice") for each in inner]
+        return cls(model, side, cast(ModelSettings, settings), caches, "auto" not in choices)
+
+
+async def open_model(setup: Setup, *, prefer_trio: bool) -> OpenModel:
     model = setup.model
-    if local := as_local(model):
-        return Local(local)
     if isinstance(model, str) and not model.endswith(":"):
-        key = Model, model
-        async with _building.setdefault(side, trio.Lock()):  # One client for a burst of starts.
-            return side.kept(key) or await side.keep(key, await _build(model, setup.profile))
+        return OpenModel.of(*await _open_named(model, setup, prefer_trio), setup)
     if isinstance(model, Model):
-        _claim(model, side, setup.profile)
-        if any(_providers(model)):
-            lent: _Lent = side.kept(_Lent) or await side.keep(_Lent, _Lent())
-            lent.models[id(model)] = model
-        return model
+        # Under asyncio, its client may already belong to the application's loop.
+        on_trio = prefer_trio and host_library() == "trio" and _runs_on_trio(model)
+        side = await event_loop("trio" if on_trio else "asyncio")
+        await _borrow(model, side, setup.profile)
+        return OpenModel.of(model, side, setup)
     problem = "has no model" if model is None else f"has the model {model!r}, which can't be used"
     raise ProfileError(
         f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or "
         f"{_NAME}. {_OFFLINE}"
     )
+
+
+async def _open_named(name: str, setup: Setup, prefer_trio: bool) -> tuple[Model, Side]:
+    home, key = await event_loop("trio"), (Model, name)
+    async with _building.setdefault(home, trio.Lock()):  # One client for a burst of starts.
+        on_trio = prefer_trio and name not in _names_that_need_asyncio
+        side = home if on_trio else await event_loop("asyncio")
+        model = side.kept(key) or await _build(name, setup.profile)
+        if on_trio and not _runs_on_trio(model):
+            _names_that_need_asyncio.add(name)
+            side = await event_loop("asyncio")
+        return await side.keep(key, model), side
+
+
+async def _build(name: str, profile: str) -> Model:
+    try:
+        # It imports the provider's SDK. Abandoning that is harmless, as nothing is open yet.
+        return await trio.to_thread.run_sync(infer_model, name, abandon_on_cancel=True)
+    except Exception as error:  # Each provider's SDK has its own kind for a missing credential.
+        # Pydantic AI's advice on going without a key is for its own `Agent`.
+        cause = str(error).partition(" To try Pydantic AI")[0].rstrip(".?")
+        remedy = f"Use {_NAME}." if cause.startswith("Unknown model") else _OFFLINE
+        raise ProfileError(
+            f"Profile {profile!r} can't use the model {name!r}: {cause}. {remedy}"
+        ) from error
+
+
+async def _borrow(model: Model, side: Side, profile: str) -> None:
+    for provider in filter(None, (each.provider for each in _innermost(model))):
+        if _first_used_on.setdefault(provider, weakref.ref(side))() is not side:
+            raise ProfileError(
+                f"The model object of profile {profile!r} was already used on another event loop, "
+                "and its HTTP client belongs to that one. (Under Trio, the direct and pydantic "
+                "adapters run on different loops.) Build a model for each, or name the model by "
+                "string."
+            )
+        lent: _Lent = side.kept(_Lent) or await side.keep(_Lent, _Lent())
+        lent.models[id(model)] = model
 
 
 class _Lent:
@@ -62,42 +122,21 @@ class _Lent:
                 pass
 
 
-def settings_for(model: Model, setup: Setup) -> ModelSettings:
-    """The profile's settings, with the provider's own retries off: ours are counted."""
-    settings = dict(setup.settings)
-    if any(_providers(model)) and "max_retries" not in model.unsupported_settings:
-        settings["max_retries"] = 0
-    return cast(ModelSettings, settings)
+def _runs_on_trio(model: Model) -> bool:
+    """A class that isn't listed may await anything, so it gets the loop that it was written for."""
+    if type(model) is FallbackModel:
+        return all(map(_runs_on_trio, model.models))
+    if type(model) is InstrumentedModel:
+        return _runs_on_trio(model.wrapped)
+    module = type(model).__module__.removeprefix("pydantic_ai.models.")
+    return module != type(model).__module__ and module.partition(".")[0] in _ON_TRIO
 
 
-async def _build(name: str, profile: str) -> Model:
-    try:
-        # It imports the provider's SDK. Abandoning that is harmless, as nothing is open yet.
-        return await trio.to_thread.run_sync(infer_model, name, abandon_on_cancel=True)
-    except Exception as error:  # Each provider's SDK has its own kind for a missing credential.
-        # Pydantic AI's advice on going without a key is for its own `Agent`.
-        cause = str(error).partition(" To try Pydantic AI")[0].rstrip(".?")
-        remedy = f"Use {_NAME}." if cause.startswith("Unknown model") else _OFFLINE
-        raise ProfileError(
-            f"Profile {profile!r} can't use the model {name!r}: {cause}. {remedy}"
-        ) from error
-
-
-def _claim(model: Model, side: Side, profile: str) -> None:
-    for provider in _providers(model):
-        if _first_used_on.setdefault(provider, weakref.ref(side))() is not side:
-            raise ProfileError(
-                f"The model object of profile {profile!r} was already used on another event loop, "
-                "and its HTTP client belongs to that one. (The direct and pydantic adapters run on "
-                "different loops.) Build a model for each, or name the model by string."
-            )
-
-
-def _providers(model: Model) -> Iterator[Provider[Any]]:
+def _innermost(model: Model) -> Iterator[Model]:
     if isinstance(model, FallbackModel):
         for inner in model.models:
-            yield from _providers(inner)
+            yield from _innermost(inner)
     elif isinstance(model, WrapperModel):
-        yield from _providers(model.wrapped)
-    elif model.provider is not None:
-        yield model.provider
+        yield from _innermost(model.wrapped)
+    else:
+        yield model

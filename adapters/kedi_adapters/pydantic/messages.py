@@ -1,0 +1,158 @@
+"""The one conversion between the transcript's values and Pydantic AI's messages.
+
+A part's `data` is `{"parts": [...]}`: the JSON of the Pydantic AI parts that it stands for, less
+what the part holds itself. The first part of a reply also has the rest of the response, under
+"response", since a provider takes back ids and signatures only if it knows them for its own.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.tools import ToolDefinition
+
+from kedi_actors.adapter import (
+    Finish,
+    Message,
+    Opaque,
+    Part,
+    Prompt,
+    Reply,
+    Text,
+    Tokens,
+    ToolCall,
+    ToolSpec,
+    finish_for,
+    text,
+)
+
+# A transcript has no times, and Pydantic AI tells by a digest whether a history has changed.
+_NO_TIME = datetime.fromtimestamp(0, UTC)
+_NOT_REPLAYED = {"usage", "state", "duration", "request_timestamp", "failed_attempts"}
+
+
+def definition(tool: ToolSpec) -> ToolDefinition:
+    return ToolDefinition(
+        name=tool.name,
+        description=tool.description,
+        parameters_json_schema=tool.parameters,
+        strict=False,
+    )
+
+
+def to_messages(messages: Sequence[Message]) -> list[ModelMessage]:
+    converted = [_request(m) if isinstance(m, Prompt) else _response(m) for m in messages]
+    if isinstance(last := converted[-1], ModelResponse):  # The provider paused, and will go on.
+        last.state = "suspended"
+    return converted
+
+
+def _request(prompt: Prompt) -> ModelRequest:
+    parts: list[ModelRequestPart] = [
+        ToolReturnPart(
+            result.tool_name,
+            result.text,
+            result.call_id,
+            timestamp=_NO_TIME,
+            outcome="failed" if result.is_error else "success",
+        )
+        for result in prompt.results
+    ]
+    if prompt.inputs:
+        parts.append(UserPromptPart(prompt.text, timestamp=_NO_TIME))
+    return ModelRequest(parts)
+
+
+def _response(reply: Reply) -> ModelMessage:
+    response: dict[str, Any] = {"kind": "response", "timestamp": _NO_TIME}
+    parts = []
+    for part in reply.parts:
+        held: dict[str, Any] = {}
+        if isinstance(part, Text):
+            held = {"part_kind": "text", "content": part.text}
+        elif isinstance(part, ToolCall):
+            held = {"part_kind": "tool-call", "tool_name": part.name, "tool_call_id": part.id}
+            held["args"] = part.arguments_json
+        data = part.data or {"parts": [{}]}
+        response |= data.get("response", {})
+        parts += [held | stored for stored in data["parts"]]
+    return ModelMessagesTypeAdapter.validate_python([response | {"parts": parts}])[0]
+
+
+def to_reply(response: ModelResponse) -> Reply:
+    [dumped] = ModelMessagesTypeAdapter.dump_python(
+        [response], mode="json", exclude={0: _NOT_REPLAYED}, exclude_none=True, fallback=str
+    )
+    rest = json.loads(text.json_line(dumped))  # Mends text that can't be encoded.
+    parts = [_part(run) for run in _runs(rest.pop("parts"))]
+    if kept := [part for part in parts if not isinstance(part, Text) or part.text.strip()]:
+        kept[0].data["response"] = rest
+    details, used = response.provider_details or {}, response.usage
+    if reason := details.get("refusal"):
+        parts = [Text(reason)]
+    tokens = Tokens(
+        used.input_tokens,
+        used.output_tokens,
+        used.cache_read_tokens,
+        used.cache_write_tokens,
+        used.cache_write_1h_tokens,
+        details.get("service_tier"),
+    )
+    return Reply(parts, tokens, _finish(response))
+
+
+def _finish(response: ModelResponse) -> Finish:
+    details = response.provider_details or {}
+    if response.state == "suspended":
+        return "paused"
+    if details.get("refusal"):
+        return "refusal"
+    own = finish_for(details.get("finish_reason"))
+    return finish_for(response.finish_reason) if own == "stop" else own
+
+
+def _runs(parts: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Each part alone, except the pieces of one message, which keep the thinking between them."""
+    start = 0
+    while start < len(parts):
+        end = start + 1
+        if message := _message_of(parts[start]):
+            for index in range(end, len(parts)):
+                if _message_of(parts[index]) == message:
+                    end = index + 1
+                elif parts[index]["part_kind"] != "thinking":
+                    break
+        yield parts[start:end]
+        start = end
+
+
+def _message_of(part: dict[str, Any]) -> tuple[str | None, str | None] | None:
+    """The id and the phase of a piece of text."""
+    if part["part_kind"] != "text":
+        return None
+    return part.get("id"), part.get("provider_details", {}).get("phase")
+
+
+def _part(run: list[dict[str, Any]]) -> Part:
+    first = run[0]
+    if first["part_kind"] == "tool-call":
+        held = first.pop("tool_call_id"), first.pop("tool_name"), first.pop("args", None)
+        return ToolCall(*held, data={"parts": run})
+    if not (message := _message_of(first)):
+        return Opaque({"parts": run}, is_reasoning=first["part_kind"] == "thinking")
+    if len(run) == 1:
+        said = first.pop("content")
+    else:
+        said = "".join(piece["content"] for piece in run if _message_of(piece))
+        run = [piece for piece in run if not _message_of(piece) or piece["content"].strip()]
+    return Text(said, commentary=message[1] == "commentary", data={"parts": run})
