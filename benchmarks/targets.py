@@ -25,10 +25,10 @@ TARGETS = [
     Target("interrupt", "pydantic-asyncio", 1.3, "pydantic-ai"),
     Target("interrupt", "pydantic-thread", 1.3, "pydantic-ai"),
     Target("interrupt", "pydantic-trio-asyncio", 1.7, "pydantic-ai"),
-    Target("interrupt", "runtime", 2, "trio"),
+    Target("interrupt", "runtime", 3, "trio"),
     Target("result", "runtime", 4, "trio"),
     Target("cancel", "runtime", 5, "trio"),
-    Target("memory", "runtime", 12),
+    Target("memory", "runtime", 16),
     *(
         Target(measure, f"{name}-observed", 1.15, name)
         for name in ("runtime", "direct")

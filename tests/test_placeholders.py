@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
 
-from kedi_actors.testing.placeholders import fill
 from kedi_actors.schemas import output_for
+from kedi_actors.testing.placeholders import fill
 
 
 class Colour(enum.Enum):

@@ -6,9 +6,9 @@ import pytest
 from pydantic import AfterValidator
 
 from kedi_actors import tool
-from kedi_actors.tools.call import ERROR_BYTES
 from kedi_actors.redaction import redact
 from kedi_actors.testing import call
+from kedi_actors.tools.call import ERROR_BYTES
 from tests.api.profiles import agent, delegate, scripted, team
 
 KEY = "sk-live/0123 456+789"

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from kedi_actors import CleanupTimeout, KediRuntime, Profile, SubagentFailed, tool
-from kedi_actors.actors import tracing
+from kedi_actors.observe import tracing
 from kedi_actors.testing import ScriptedModel, call
 from tests.actors.tools import Park, settle, worker
 from tests.conformance.backend import CHAT
@@ -157,7 +157,7 @@ def test_nothing_is_traced_or_loaded_until_the_application_sets_an_sdk_up():
 
         def traced():
             trio.run(worker("Done.")[0].run, "worker", "Go.")
-            return "kedi_actors.actors.tracing" in sys.modules
+            return "kedi_actors.observe.tracing" in sys.modules
 
         print(traced(), "opentelemetry" in sys.modules)
         from opentelemetry import metrics, trace

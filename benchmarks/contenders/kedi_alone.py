@@ -1,43 +1,27 @@
-"""The runtime alone: an adapter that does all that the port asks for, and has no SDK."""
+"""The runtime alone: an adapter with no SDK."""
 
 from functools import partial
 
 from benchmarks.contenders.kedi import Kedi
-from benchmarks.probe import Call, Transcript
-from kedi_actors.adapter import Adapter
-from kedi_actors.port import Input, ToolCall, ToolResult
+from benchmarks.probe import Transcript
+from kedi_actors.adapter import ModelAdapter, Prompt, Reply, ToolCall
 
 
-class Instant(Adapter):
+class Instant(ModelAdapter):
     name = "instant"
+    library = "trio"
 
-    async def connect(self, setup, host):
-        return partial(_drive, setup.model)
-
-
-async def _drive(model, port):
-    history, open_calls = port.state or ((), ())
-    results = await port.results_of([call.id for call in open_calls])
-    while True:
-        inputs = await port.take_input()
-        history = (*history, *open_calls, *results, *inputs)
-        await port.admit_request()
-        port.save((history, ()))
-        port.confirm_delivery([each.id for each in inputs], [each.call_id for each in results])
-        reply = model(history)
-        port.end_request()
-        if isinstance(reply, str):
-            return reply
-        open_calls = reply
-        port.save((history, open_calls))
-        results = await port.call_tools([ToolCall(*call) for call in open_calls])
+    async def respond(self, request):
+        reply = request.model(request.messages)
+        return Reply(reply if isinstance(reply, str) else [ToolCall(*call) for call in reply])
 
 
-def _read(history):
+def _read(messages):
+    prompts = [each for each in messages if isinstance(each, Prompt)]
     return Transcript(
-        [each.text for each in history if isinstance(each, Input)],
-        [each.id for each in history if isinstance(each, Call)],
-        {each.call_id: each.text for each in history if isinstance(each, ToolResult)},
+        [text for prompt in prompts for text in prompt.texts],
+        [call.id for each in messages if isinstance(each, Reply) for call in each.calls],
+        {result.call_id: result.text for prompt in prompts for result in prompt.results},
     )
 
 
@@ -46,11 +30,11 @@ class KediAlone(Kedi):
         super().__init__(Instant(), **options)
 
     def models(self):
-        def child(history):
-            return self.probe.respond(partial(_read, history))
+        def child(messages):
+            return self.probe.respond(partial(_read, messages))
 
-        def parent(history):
-            last = history[-1]
-            return last.text if isinstance(last, ToolResult) else [self.delegation(last.text)]
+        def parent(messages):
+            last = messages[-1]
+            return last.results[0].text if last.results else [self.delegation(last.text)]
 
         return child, parent

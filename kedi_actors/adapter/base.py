@@ -142,7 +142,7 @@ class _StandIn(Adapter):
 
     def __init__(self, adapter: Backend, model: Backend) -> None:
         self.name, self.capabilities, self._model = adapter.name, adapter.capabilities, model
-        self.uses_result_tool = model.uses_result_tool
+        self.has_shell, self.uses_result_tool = adapter.has_shell, model.uses_result_tool
 
     @property
     def format(self) -> str:

@@ -1,7 +1,9 @@
 """Random commands against a tree of random models, with the promise checked at every event.
 
 Old work never overlaps new work, no finished tool result is lost, no accepted message vanishes
-unreported, and nothing is left at the end.
+unreported, and nothing is left at the end. After any mix of redirects, cancels, limits and
+deadlines, every finished call is in a transcript that its owner can reach, and no resume runs one
+again.
 """
 
 import collections
@@ -11,14 +13,26 @@ import json
 import threading
 
 import attrs
+import pytest
 import trio
 import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kedi_actors import BudgetExceeded, KediError, Profile, current_run, tool
+from kedi_actors import (
+    BudgetExceeded,
+    CleanupTimeout,
+    KediError,
+    Profile,
+    SubagentError,
+    SubagentUsageLimits,
+    current_run,
+    tool,
+)
+from kedi_actors.adapter import Reply
 from kedi_actors.observe import events
-from kedi_actors.testing import ScriptedModel, call
+from kedi_actors.testing import Request, ScriptedModel, call
+from kedi_actors.tools.call import ToolContext
 from tests.actors.tools import NativeStop, scripted, settle, stragglers_gone
 
 CLEANUP_TIMEOUT = 5
@@ -26,7 +40,10 @@ CLEANUP_TIMEOUT = 5
 commands = st.lists(
     st.tuples(
         st.sampled_from(
-            ["start", "send", "interrupt", "interrupt", "cancel", "step", "tick", "tick", "release"]
+            [
+                *("start", "send", "interrupt", "interrupt", "cancel", "wrap up"),
+                *("resume", "resume", "follow up", "step", "tick", "tick", "release"),
+            ]
         ),
         st.integers(0, 7),
     ),
@@ -41,6 +58,7 @@ class Run:
     """Its ancestors, each with the revision that it had when this run started."""
     revision: int = 0
     ending: str | None = None
+    conversation: str | None = None
     finished: list[str] = attrs.Factory(list)
     inputs: dict[str, list[str]] = attrs.Factory(lambda: collections.defaultdict(list))
     last_read: list[str] = attrs.Factory(list)
@@ -52,7 +70,8 @@ class World:
     def __init__(self, random):
         self.random, self.numbers = random, itertools.count()
         self.runs, self.running, self.sent, self.broken = {}, {}, [], []
-        self.gate = threading.Event()
+        self.gate, self.began = threading.Event(), set()
+        self.children = {}
 
     def expect(self, holds, problem):
         if not holds:  # Raising would only fail one task.
@@ -78,6 +97,8 @@ class World:
     @contextlib.contextmanager
     def working(self, name):
         info = current_run()
+        self.expect(name not in self.began, f"{name} was run again")
+        self.began.add(name)
         self.running[name] = (*self.runs[info.run_id].born, (info.run_id, info.revision))
         try:
             yield
@@ -116,14 +137,24 @@ class World:
 
     def check(self, request):
         run = self.runs[request.run_id]
+        run.conversation = request.conversation_id
+        earlier = [id for id in self.turns_of(run.conversation) if id != request.run_id]
         for line in list(self.running.values()):
+            self.expect(not dict(line).keys() & earlier, f"{line} overlaps {request.run_id}")
             revision = dict(line).get(request.run_id, run.revision)
             self.expect(revision == run.revision, f"{line} overlaps revision {run.revision}")
         kept = [m.text for m in request.results if m.text.startswith("job")]
-        self.expect(sorted(kept) == sorted(run.finished), f"{kept} isn't {run.finished}")
+        finished = self.finished_in(run.conversation)
+        self.expect(sorted(kept) == finished, f"{kept} isn't {finished}")
         calls = sum(message.kind == "call" for message in request.messages)
         self.expect(calls == len(request.results), "a call has no result")
         run.last_read = request.user_texts
+
+    def turns_of(self, conversation):
+        return [run_id for run_id, run in self.runs.items() if run.conversation == conversation]
+
+    def finished_in(self, conversation):
+        return sorted(name for id in self.turns_of(conversation) for name in self.runs[id].finished)
 
     def pick_call(self, request):
         pick, name = self.random.choice, f"job{next(self.numbers)}"
@@ -150,7 +181,7 @@ class World:
 
         class Checked(ScriptedModel):
             async def respond(self, request):
-                world.check(request)
+                world.check(Request.of(request))
                 return await super().respond(request)
 
         async def stop():
@@ -162,7 +193,7 @@ class World:
             Profile("top", subagents=["middle", "harness"], timeout=20, **shared),
             Profile("middle", subagents=["leaf"], timeout=9, fail_closed=False, **shared),
             Profile("harness", subagents=["leaf"], adapter=NativeStop(stop), timeout=12, **shared),
-            Profile("leaf", timeout=5, **shared),
+            Profile("leaf", timeout=5, limits=SubagentUsageLimits(3, 4), **shared),
             cleanup_timeout=CLEANUP_TIMEOUT,
             max_concurrent_requests=3,
         )
@@ -178,6 +209,11 @@ class World:
             receipt = await job.send(text, interrupt=command == "interrupt")
             if receipt.status != "rejected":
                 self.sent.append((job.run_id, receipt.message_id, text))
+        elif command == "wrap up":
+            await job.wrap_up(interrupt=number % 2 == 1)
+        elif command in ("resume", "follow up"):
+            with contextlib.suppress(SubagentError):
+                await (job.resume() if command == "resume" else job.follow_up("More."))
         elif command == "cancel":
             nursery.start_soon(self.cancel, job)
         elif command == "step":
@@ -195,6 +231,23 @@ class World:
         with contextlib.suppress(KediError):
             await job.wait()
 
+    def audit_transcript(self, transcript, conversation):
+        """It has every call that finished, and its model was told of each child's."""
+        results = transcript.results
+        kept = sorted(result.text for result in results if result.text.startswith("job"))
+        assert kept == self.finished_in(conversation)
+        calls = [c.id for entry in transcript if isinstance(entry, Reply) for c in entry.calls]
+        assert sorted(calls) == sorted(result.call_id for result in results)
+        told, turns = str(transcript), self.turns_of(conversation)
+        for run_id, run in self.runs.items():
+            if run.born and run.born[-1][0] in turns:
+                assert run_id in told
+                child = self.children[run_id]
+                self.audit_transcript(child.conversation.transcript, child.conversation.id)
+                # What a straggler finishes later can be read, but was not there to be told.
+                if run.ending != "completed" and not isinstance(child.outcome, CleanupTimeout):
+                    assert all(f'"completed": "{name}"' in told for name in run.finished)
+
     def audit(self):
         assert (self.broken, self.running) == ([], {})
         for run_id, run in self.runs.items():
@@ -203,13 +256,22 @@ class World:
                 assert states in (["admitted", "delivered"], ["admitted", "undelivered"])
             sent = [(run.inputs[id][-1], text) for to, id, text in self.sent if to == run_id]
             delivered = [text for state, text in sent if state == "delivered"]
-            assert [text for text in run.last_read if text.startswith("note")] == delivered
+            ours = [text for _, text in sent]
+            assert [text for text in run.last_read if text in ours] == delivered
             assert run.ending != "completed" or len(delivered) == len(sent)
 
 
-async def play(commands, random):
+async def play(commands, random, patch):
     world = World(random)
     runtime = world.runtime()
+    start = ToolContext.start
+
+    async def recording(context, *args):
+        child = await start(context, *args)
+        world.children[child.run_id] = child
+        return child
+
+    patch.setattr(ToolContext, "start", recording)
     events.listeners.set((world,))
     tasks = trio.lowlevel.current_statistics().tasks_living
     async with (
@@ -218,15 +280,19 @@ async def play(commands, random):
     ):
         for command, number in commands:
             await world.obey(command, number, agents, nursery)
+        jobs = agents.tasks()
     world.gate.set()
     await stragglers_gone(runtime)
     await settle()
     world.audit()
+    for job in jobs:
+        world.audit_transcript(job.transcript, job._run.conversation.id)
     assert runtime.statistics().tasks == ()
-    assert trio.lowlevel.current_statistics().tasks_living <= tasks + 1  # The alarms' own.
+    assert trio.lowlevel.current_statistics().tasks_living <= tasks
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(commands, st.randoms(use_true_random=True))
 def test_the_promise_holds_whatever_happens_when(commands, random):
-    trio.run(play, commands, random, clock=trio.testing.MockClock(autojump_threshold=0))
+    with pytest.MonkeyPatch.context() as patch:
+        trio.run(play, commands, random, patch, clock=trio.testing.MockClock(autojump_threshold=0))

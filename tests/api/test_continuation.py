@@ -44,14 +44,16 @@ async def test_a_run_that_never_completed_cannot_be_continued():
             await job.follow_up("Again.")
 
 
-async def test_a_failed_turn_leaves_no_trace_in_the_conversation():
+async def test_a_follow_up_sees_a_later_turn_that_failed():
     worker = agent("a", "One.", OSError("no route"), "Two.")
     async with scripted(worker).subagents() as agents:
         first = await finished(agents.start("a", "Go."))
         with pytest.raises(SubagentFailed):
             await finished(first.follow_up("Lost."))
         await finished(first.follow_up("Again."))
-    assert worker.model.requests[-1].user_texts == ["Go.", "Again."]
+    first, lost, notice, again = worker.model.requests[-1].user_texts
+    assert (first, lost, again) == ("Go.", "Lost.", "Again.")
+    assert "stopped early, by SubagentFailed" in notice
 
 
 async def test_a_roots_conversation_has_no_limit_on_turns():

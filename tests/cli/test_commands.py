@@ -2,8 +2,8 @@ from importlib.metadata import EntryPoint, version
 from pathlib import Path
 
 import pytest
-
 from kedi_actors.port import Capabilities
+
 from kedi_actors.runtime import backends
 from kedi_actors.testing import ScriptedAdapter
 from tests.programs import run_program

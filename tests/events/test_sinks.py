@@ -14,8 +14,8 @@ from kedi_actors import (
     ScopeClosed,
     observe_agent_events,
 )
-from kedi_actors.actors import backlog, observer
-from kedi_actors.observe.events import Emitter
+from kedi_actors.observe import mailbox, observer
+from kedi_actors.observe.hooks import Hooks
 from kedi_actors.testing import call
 from tests.actors.tools import Park, worker
 from tests.events.test_stream import story
@@ -24,7 +24,7 @@ WHOLE_RUN = ["started", "final: Done.", "completed"]
 
 
 def emitter():
-    return Emitter("run_1", None, "test", "worker")
+    return Hooks("run_1", None, "test", "worker")
 
 
 class Stuck:
@@ -78,14 +78,14 @@ def test_a_slow_sink_loses_the_oldest_whole_commentary_and_nothing_else(caplog):
     slow = Stuck()
     with observe_agent_events(slow):
         run = emitter()
-        run.run("started")
+        run.state("started")
         slow.blocked.wait()
-        run.message("commentary", "x" * 100_000)
-        run.input("msg_1", "admitted")
+        run.message("commentary", "x" * 100_000, 0)
+        run.input("msg_1", "admitted", 0)
         for number in range(100):
-            run.message("commentary", str(number))
-        run.message("final", "Done.")
-        run.run("completed")
+            run.message("commentary", str(number), 0)
+        run.message("final", "Done.", 0)
+        run.state("completed")
         slow.release.set()
 
     kept = [f"commentary: {number}" for number in range(68, 100)]
@@ -99,7 +99,7 @@ async def test_a_channel_that_nobody_reads_holds_a_bounded_number_of_events():
     async with observe_agent_events(channel):
         run = emitter()
         for number in range(5000):
-            run.message("commentary", str(number))
+            run.message("commentary", str(number), 0)
             await trio.lowlevel.checkpoint()
 
     events = [event async for event in channel]
@@ -113,7 +113,7 @@ async def test_a_reader_that_keeps_up_gets_more_than_a_window_of_events():
         run = emitter()
         for _ in range(2):
             for number in range(600):
-                run.input(str(number), "admitted")
+                run.input(str(number), "admitted", 0)
             read = [(await channel.receive()).message_id for _ in range(600)]
             assert read == [str(number) for number in range(600)]
 
@@ -150,7 +150,7 @@ def test_a_queue_is_complete_once_the_block_ends_though_its_loop_never_ran():
     async def main():
         sink = AsyncAgentEventQueue()
         with observe_agent_events(sink):
-            emitter().message("final", "Done.")
+            emitter().message("final", "Done.", 0)
         assert sink.queue.qsize() == 1
         assert isinstance(sink.queue.get_nowait(), AgentMessageEvent)
         assert sink.queue.empty()
@@ -162,19 +162,19 @@ def test_a_queue_can_be_built_before_its_loop_runs():
     with asyncio.Runner() as runner:
         sink = AsyncAgentEventQueue(loop=runner.get_loop())
         with observe_agent_events(sink):
-            emitter().run("started")
+            emitter().state("started")
             assert runner.run(sink.queue.get()).state == "started"
 
 
 def test_a_reader_too_far_behind_is_detached_and_told_so(caplog, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_CONTROL_EVENTS", 500)
+    monkeypatch.setattr(mailbox, "MAX_CONTROL_EVENTS", 500)
 
     async def main():
         sink = AsyncAgentEventQueue()
         with observe_agent_events(sink):
             run = emitter()
             for _ in range(2000):
-                run.input("msg_1", "admitted")
+                run.input("msg_1", "admitted", 0)
             with pytest.raises(ScopeClosed, match="too far behind"):
                 while True:
                     await sink.queue.get()

@@ -15,7 +15,7 @@ def source(body):
 
 
 def profile(body, **options):
-    return compiled(source(body), **options)._roles["a"].profile
+    return compiled(source(body), **options)._profiles["a"].profile
 
 
 def test_settings_are_the_models_apart_from_cwd_and_sandbox():
@@ -85,7 +85,7 @@ def test_a_server_has_a_name_and_picks_its_tools_and_may_come_from_a_config(tmp_
     program = load_program(
         tmp_path / "a.kedi", adapter=ScriptedAdapter(), runtime_globals={"program": "x"}
     )
-    assert program._roles["a"].profile.mcp == (
+    assert program._profiles["a"].profile.mcp == (
         McpServer(name="notes", command="notes", tools=["read", "write"], read_only=["read"]),
         McpServer(name="a", command="x"),
         McpServer(name="b", command="b"),
@@ -109,7 +109,7 @@ async def test_skills_are_found_beside_the_file_and_a_handler_is_asked(tmp_path)
 def test_a_server_can_name_the_files_folder(tmp_path):
     (tmp_path / "a.kedi").write_text(source("> mcp:\n  command: ${PROGRAM_DIR}/serve"))
     program = load_program(tmp_path / "a.kedi", adapter=ScriptedAdapter())
-    assert program._roles["a"].profile.mcp[0].command == str(tmp_path / "serve")
+    assert program._profiles["a"].profile.mcp[0].command == str(tmp_path / "serve")
 
 
 @pytest.mark.parametrize("policy", ["allow", "deny"])

@@ -10,4 +10,4 @@ def test_headings_and_numbers_in_instructions_are_text_and_comments_are_not():
         "        # Another comment.\n"
         "        #1 is to delete nothing. # And a third.\n"
     )
-    assert program._profiles[0].instructions == "## Rules\n#1 is to delete nothing."
+    assert program._declared[0].instructions == "## Rules\n#1 is to delete nothing."

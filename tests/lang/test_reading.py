@@ -64,7 +64,7 @@ async def test_a_file_reads_the_same_however_it_was_saved(save, tmp_path):
 
     assert await program.run_program() == "Çay Evi 茶: # hot"
 
-    (request,), (cook, host) = model.requests, program._profiles
+    (request,), (cook, host) = model.requests, program._declared
     assert request.user_texts[0].startswith("A dish for Çay Evi 茶\nis [name], and\nit is [heat].")
     assert request.instructions == "Cook simply.\n# Rules"
     assert (cook.description, cook.max_agents) == ("Suggests one dish.\nKnows #vegan food.", 2)

@@ -122,7 +122,7 @@ async def test_rejected_input_gives_the_reason_and_stops_the_tasks():
     program = compiled(f"{JOB}> send: job:\n  >> <notes>\n> await: job", ScriptedModel("Done."))
     with pytest.raises(ProgramError, match=r"9:1: .* rejected: input_too_large"):
         await program.run_program(notes="x" * 40_000)
-    assert not program._commons.live
+    assert not program.statistics().tasks
 
 
 async def test_input_to_a_task_that_ended_during_a_wait_is_rejected(autojump_clock):
@@ -152,7 +152,7 @@ async def test_cancelling_a_program_stops_its_template_and_its_tasks():
         nursery.start_soon(program.run_program)
         await model.received(2)
         nursery.cancel_scope.cancel()
-    assert not program._commons.live
+    assert not program.statistics().tasks
 
 
 def test_cancelling_a_program_under_asyncio_stops_them_too():
@@ -165,7 +165,7 @@ def test_cancelling_a_program_under_asyncio_stops_them_too():
         running.cancel()
         with pytest.raises(asyncio.CancelledError):
             await running
-        assert not program._commons.live
+        assert not program.statistics().tasks
 
     asyncio.run(main())
 
@@ -188,15 +188,15 @@ async def test_a_tool_goes_only_to_the_profile_that_uses_it():
         (f"{TEAM}> use: compass", [0, 1]),
         (TEAM.replace("> system: scout", "> use: compass"), [1, 0]),
     ]:
-        profiles = compiled(source, runtime_globals=tools)._profiles
+        profiles = compiled(source, runtime_globals=tools)._declared
         assert [len(profile.tools) for profile in profiles] == counts
 
 
 def test_the_nearest_model_wins_unless_one_overrides_them_all(tmp_path):
     path = tmp_path / "models.kedi"
     path.write_text("> profile: a:\n  > model: p:own\n> profile: b:\n> model: p:top\n")
-    assert [p.model for p in load_program(path)._profiles] == ["p:own", "p:top"]
-    assert [p.model for p in load_program(path, model="offline")._profiles] == ["offline"] * 2
+    assert [p.model for p in load_program(path)._declared] == ["p:own", "p:top"]
+    assert [p.model for p in load_program(path, model="offline")._declared] == ["offline"] * 2
 
 
 async def test_a_program_is_a_runtime_whose_parents_see_the_docstrings():

@@ -38,9 +38,11 @@ async def test_seven_children_of_a_megabyte_leave_the_request_small_and_the_rest
 
 @pytest.mark.parametrize("letter", ["é", "😀", '"', "\x00", "\u2028"], ids=ascii)
 async def test_a_page_fits_however_its_characters_are_encoded(letter):
-    runtime, lead = team(agent("worker", letter * 40_000), steps=[delegate("worker"), read_on])
+    runtime, lead = team(
+        agent("worker", "a" + letter * 40_000), steps=[delegate("worker"), read_on]
+    )
     await runtime.run("lead", "Go.")
-    assert joined(lead.requests[-1].results) == letter * 40_000
+    assert joined(lead.requests[-1].results) == "a" + letter * 40_000
 
 
 async def test_a_long_structured_result_reads_back_as_json_and_python_gets_it_whole():

@@ -78,9 +78,9 @@ async def test_a_child_that_finished_before_an_interrupt_is_salvaged(seen):
 
     class InterruptOnceAnswered(trio.abc.Instrument):
         def after_task_step(self, task):
-            for child in job._task.children.values():
-                if child._ending and not job.revision:
-                    job._task.mailbox.reference(None).send("Stop.", interrupt=True)
+            live = {each.subagent for each in runtime.statistics().tasks}
+            if quick.model.requests and "quick" not in live and not job.revision:
+                job._run.reference.send("Stop.", None, interrupt=True)
 
     async with runtime.subagents() as agents:
         job = await agents.start("lead", "Go.")

@@ -1,8 +1,7 @@
-"""The parts of the port that only a backend with a process and tools of its own uses."""
+"""The parts of a turn that only a backend with a process and tools of its own uses."""
 
 import pytest
 import trio
-from kedi_actors.port import ToolCall, ToolResult
 
 from kedi_actors import (
     ApprovalDecision,
@@ -10,15 +9,15 @@ from kedi_actors import (
     CleanupTimeout,
     KediRuntime,
     Profile,
+    SubagentFailed,
     SubagentUsageLimits,
 )
-from kedi_actors.adapter import Adapter
+from kedi_actors.adapter import AgentAdapter, ProviderError, Reply, ToolCall, ToolResult
 from tests.actors.tools import settle
-from tests.conformance.recorder import Recorder
 
 
-class Harness(Adapter):
-    """Each call of its driver gets its process, reads the input, and plays the next of `turns`."""
+class Harness(AgentAdapter):
+    """Each call gets its process, and makes one request that plays the next of `turns`."""
 
     name = "harness"
 
@@ -36,27 +35,22 @@ class Harness(Adapter):
                 await trio.sleep(self._shutdown)
             self.log.append("stopped")
 
-    async def connect(self, setup, host):
-        async def drive(port):
-            assert await port.keep(self._serve) == "the process"
-            inputs = await port.take_input()
-            await port.admit_request()
-            port.confirm_delivery([item.id for item in inputs])
-            with port.native_stop(trio.lowlevel.checkpoint):
-                return await next(self._turns)(port)
-
-        return drive
+    async def run(self, turn):
+        assert await turn.keep(self._serve) == "the process"
+        request, play = await turn.next_request(), next(self._turns)
+        with turn.native_stop(trio.lowlevel.checkpoint):
+            await turn.send(request, lambda: play(turn, request))
 
     def runtime(self, **options):
         return KediRuntime([Profile("worker", adapter=self, **options)])
 
 
-async def hang(port):
+async def hang(turn, request):
     await trio.sleep_forever()
 
 
-async def answer(port):
-    return "Done."
+async def answer(turn, request):
+    return Reply("Done.")
 
 
 @pytest.mark.parametrize("ending", ["completed", "cancelled"])
@@ -78,23 +72,23 @@ async def test_a_kept_process_that_will_not_stop_is_named(autojump_clock):
         await Harness(answer, shutdown=60).runtime().run("worker", "Work.")
 
 
-async def test_a_native_call_is_approved_edited_and_journalled():
+async def test_a_native_call_is_approved_edited_and_recorded():
     def handler(request):
         if request.arguments["command"] == "halt":
             return ApprovalDecision.deny()
         return ApprovalDecision.edit({"command": "ls -l"})
 
-    async def use_shell(port):
+    async def use_shell(turn, request):
         for call_id, command in (("1", "ls"), ("2", "ls"), ("3", "halt")):
             call = ToolCall(call_id, "shell", {"command": command})
-            seen.append(await port.begin_native(call, "mutating"))
-        port.end_native(ToolResult("1", "total 0"))
+            seen.append(await turn.approve(call, "mutating"))
+        turn.report(ToolResult("1", "total 0"))
         waiting.set()
         await trio.sleep_forever()
 
-    async def look_back(port):
-        seen.extend(await port.results_of(["1", "2"]))
-        return "Done."
+    async def look_back(turn, request):
+        seen.extend(prompt.results[0] for prompt in request.messages[2:5:2])
+        return Reply("Done.")
 
     seen, waiting = [], trio.Event()
     runtime = Harness(use_shell, look_back, shutdown=0).runtime(approval=handler)
@@ -111,9 +105,9 @@ async def test_a_native_call_is_approved_edited_and_journalled():
 
 
 async def test_native_calls_count_against_the_limit():
-    async def loop(port):
+    async def loop(turn, request):
         for number in range(3):
-            await port.begin_native(ToolCall(str(number), "read", {}), "read_only")
+            await turn.approve(ToolCall(str(number), "read", {}), "read_only")
 
     runtime = Harness(loop, shutdown=0).runtime(limits=SubagentUsageLimits(tool_calls_limit=2))
     with pytest.raises(BudgetExceeded, match="tool_calls_limit=2"):
@@ -126,26 +120,53 @@ async def test_offline_stands_in_for_a_harness_without_starting_it():
     assert (done.output, harness.log) == ("[offline stand-in] Received: Work.", [])
 
 
-async def test_a_delivery_that_is_heard_of_during_a_cancel_is_not_reported_undelivered():
-    working, sent, events = trio.Event(), trio.Event(), Recorder()
+async def test_an_adapter_that_returns_with_no_answer_fails_its_run():
+    class Idle(AgentAdapter):
+        async def run(self, turn):
+            await turn.next_request()
 
-    async def confirm_late(port):
-        working.set()
-        await sent.wait()
-        [message] = await port.take_input()
-        try:
-            await trio.sleep_forever()
-        finally:
-            port.confirm_delivery([message.id])
+    with pytest.raises(SubagentFailed, match="returned before the model had answered"):
+        await Idle().invoke("Work.")
 
-    with events.listening():
-        async with (
-            Harness(confirm_late, shutdown=0).runtime().subagents(fail_closed=False) as agents
-        ):
-            job = await agents.start("worker", "Go.")
-            await working.wait()
-            await job.send("This one left.")
-            sent.set()
-            await settle()
-            await job.send("This one didn't.")
-    assert [states[-1] for states in events.inputs(job)] == ["delivered"] * 2 + ["undelivered"]
+
+async def test_input_during_a_pause_is_carried_by_the_next_try_even_if_the_sdk_swallows_errors(
+    autojump_clock,
+):
+    seen = []
+
+    class Swallowing(AgentAdapter):
+        async def run(self, turn):
+            request = await turn.next_request()
+            try:
+                await turn.send(request, lambda: self.ask(request))
+            except Exception:
+                return
+
+        async def ask(self, request):
+            seen.append(request.messages[-1].texts)
+            if len(seen) == 1:
+                raise ProviderError("Slow down.", 429, {"Retry-After": "2"})
+            return Reply("Done.")
+
+    async with KediRuntime([Profile("worker")], adapter=Swallowing()).subagents() as agents:
+        job = await agents.start("worker", "Work.")
+        await trio.sleep(1)
+        await job.send("Briefly.")
+        assert (await job.wait()).usage.requests == 2
+    assert seen == [["Work."], ["Work.", "Briefly."]]
+
+
+async def test_a_session_token_is_kept_for_its_own_adapter_and_not_for_a_copy():
+    sessions = []
+
+    async def remember(turn, request):
+        sessions.append(turn.run.session)
+        turn.save_session(f"session {len(sessions)}")
+        return Reply("Done.")
+
+    async with Harness(*[remember] * 3, shutdown=0).runtime().subagents() as agents:
+        job = await agents.start("worker", "One.")
+        history = (await job.wait()).transcript
+        await (await job.follow_up("Two.")).wait()
+        await (await agents.start("worker", "Two, elsewhere.", history=history)).wait()
+    assert sessions == [None, "session 1", None]
