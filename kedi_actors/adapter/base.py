@@ -116,6 +116,10 @@ class ModelAdapter(Adapter):
     async def respond(self, request: Request) -> Reply:
         """Send `request` once. Raise `ProviderError` for a failure that may pass."""
 
+    async def ask(self, request: Request) -> Reply:
+        """For an adapter that wraps this one: from Trio or asyncio, `respond` where it belongs."""
+        return await current_host.get().call(self._on_its_library, self.respond, request)
+
     def drive(self, turn: Turn) -> Awaitable[None]:
         return tool_loop(turn, partial(self._on_its_library, self.respond))
 

@@ -1,5 +1,6 @@
 """The two adapters on Pydantic AI. They differ only in what carries a request."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _OnPydanticAI(Adapter):
-    """Its resume state is Pydantic AI's message list, so either adapter continues the other's."""
+    """Both keep the same data in a reply, so either sends back the other's reasoning."""
 
     @property
     def format(self) -> str:
@@ -33,7 +34,7 @@ class _OnPydanticAI(Adapter):
 
 
 class PydanticAdapter(_OnPydanticAI, AgentAdapter):
-    """Runs Pydantic AI's `Agent` on asyncio, so it works with every provider.
+    """Runs Pydantic AI's `Agent` on asyncio, for the sake of its options.
 
     Cancelling `cancellation_token` cancels every run of this adapter, `usage` adds up all that they
     use, and `history_processors` may rewrite anything but the newest input.
@@ -59,14 +60,22 @@ class PydanticAdapter(_OnPydanticAI, AgentAdapter):
         await self.load("kedi_adapters.pydantic.agent")
         from kedi_adapters.pydantic.agent import AgentDriver
 
-        return await AgentDriver.connect(self, setup)
+        options = self.cancellation_token, self.usage, self.history_processors
+        return await AgentDriver.connect(setup, *options)
+
+    def with_stand_in(self, model: Any) -> Any:
+        if not isinstance(model, ModelAdapter):
+            return super().with_stand_in(model)
+        adapter = copy.copy(self)  # It still runs `Agent`, so that its options can be tested.
+        adapter.uses_result_tool = model.uses_result_tool
+        return adapter
 
     async def run(self, turn: Turn) -> None:
         await turn.connection.run(turn)
 
 
 class DirectAdapter(_OnPydanticAI, ModelAdapter):
-    """The fast path: a small tool loop on Pydantic AI's model layer, natively on Trio."""
+    """The default: Pydantic AI's model layer with no `Agent`, on Trio if the model allows."""
 
     name = "direct"
     library = "trio"

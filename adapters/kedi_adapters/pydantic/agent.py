@@ -4,29 +4,55 @@ The agent builds and sends every request. Its tool step is the runtime's instead
 that is inside the SDK when a run is cancelled can be lost.
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
 
 import attrs
 import pydantic_ai
-from pydantic_ai import Agent, AgentRun, CallToolsNode, ModelRequestNode, Tool, UsageLimits
+from pydantic_ai import (
+    Agent,
+    CallToolsNode,
+    CancellationToken,
+    ModelRequestNode,
+    RunUsage,
+    Tool,
+    UsageLimits,
+)
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.exceptions import RunCancelled, UserError
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolAvailabilityDeltaPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from kedi_actors.bridge.host import Host
-from kedi_actors.bridge.job import cancel_with
-from kedi_actors.bridge.remote_port import RemotePort
-from kedi_actors.bridge.sides import Side
-from kedi_actors.port import Answer, CallerCancelled, Port, Setup, ToolSpec
-from kedi_adapters.pydantic import PydanticAdapter
-from kedi_adapters.pydantic.exchange import Exchange
-from kedi_adapters.pydantic.models import open_model, settings_for
-from kedi_adapters.pydantic.reading import without_tool_notices
+from kedi_actors.adapter import (
+    RESULT_TOOL,
+    CallerCancelled,
+    ModelAdapter,
+    Prompt,
+    Reply,
+    Request,
+    Setup,
+    ToolResult,
+    ToolSpec,
+    Turn,
+    cancel_with,
+)
+from kedi_adapters.pydantic import sending
+from kedi_adapters.pydantic.local import Local, asking
+from kedi_adapters.pydantic.messages import to_messages, to_request, to_response
+from kedi_adapters.pydantic.models import OpenModel, open_model
 
 # The banner would print into the application's terminal and start an outbound version check.
 pydantic_ai.BANNER_ENABLED = False
@@ -36,62 +62,86 @@ _COUNTED_BY_THE_RUNTIME = UsageLimits(request_limit=None)
 
 @attrs.frozen
 class AgentDriver:
-    _adapter: PydanticAdapter
-    _agent_with: Callable[[tuple[ToolSpec, ...]], Agent[None, str]]
-    _model: Model
-    _host: Host
-    _loop: Side
+    model: OpenModel
+    usage: RunUsage
+    _token: CancellationToken | None
+    _agent_with: Callable[[str, tuple[ToolSpec, ...]], Agent[None, str]]
+    _counted: weakref.WeakValueDictionary[int, ToolResult] = attrs.Factory(
+        weakref.WeakValueDictionary
+    )
 
     @classmethod
-    async def connect(cls, adapter: PydanticAdapter, setup: Setup, host: Host) -> "AgentDriver":
-        loop = await host.side("asyncio")
-        model = await open_model(setup, loop)
-        settings = settings_for(model, setup)
-        processors = [ProcessHistory(each) for each in adapter.history_processors]
+    async def connect(
+        cls,
+        setup: Setup,
+        token: CancellationToken | None,
+        usage: RunUsage | None,
+        history_processors: Iterable[Callable[..., Any]],
+    ) -> "AgentDriver":
+        if isinstance(setup.model, ModelAdapter):
+            setup = attrs.evolve(setup, model=Local(setup.model, await setup.model.open(setup)))
+        model = await open_model(setup, prefer_trio=False)
+        processors = [ProcessHistory(each) for each in history_processors]
 
         # A toolset given to each run instead would cost every request four more task groups.
         @functools.lru_cache(maxsize=16)
-        def agent_with(tools: tuple[ToolSpec, ...]) -> Agent[None, str]:
+        def agent_with(instructions: str, tools: tuple[ToolSpec, ...]) -> Agent[None, str]:
             return Agent(
                 name=setup.profile,
-                instructions=setup.instructions or None,
-                model_settings=settings,
+                instructions=instructions or None,
+                model_settings=model.settings,
                 tools=[_declared(tool) for tool in tools],
                 capabilities=processors,
             )
 
-        return cls(adapter, agent_with, model, host, loop)
+        return cls(model, RunUsage() if usage is None else usage, token, agent_with)
 
-    async def __call__(self, port: Port) -> Answer:
-        exchange = Exchange(port, self._adapter.usage)
-        request = await exchange.resume()  # Before crossing, which saves two trips back.
-        exchange.port = RemotePort(port, self._host)
-        drive = functools.partial(self._drive, exchange, request)
+    async def run(self, turn: Turn) -> None:
+        request = await turn.next_request()  # Before crossing, which saves a trip back.
+        drive = functools.partial(self._drive, turn, request)
         try:
-            return await self._loop.run(drive, "the Pydantic AI run")
+            await self.model.side.run(drive, "the Pydantic AI run")
         except RunCancelled:
             raise CallerCancelled("its CancellationToken was cancelled") from None
 
-    async def _drive(self, exchange: Exchange, request: ModelRequest) -> Answer:
-        model = _Metered(self._model, exchange)
-        async with self._agent_with(tuple(exchange.port.tools)).iter(
-            message_history=[*exchange.history, request],
-            model=model,
+    async def _drive(self, turn: Turn, request: Request | None) -> None:
+        while request:
+            request = await self._run_agent(turn, request)
+
+    async def _run_agent(self, turn: Turn, request: Request) -> Request | None:
+        """Returns the next request if that is more than this agent's history can lead on to."""
+        boundary = _Boundary(self, turn, request)
+        tools = tuple(tool for tool in request.tools if tool.name != RESULT_TOOL)
+        async with self._agent_with(request.instructions, tools).iter(
+            message_history=to_messages(request.messages),
+            model=boundary,
             usage_limits=_COUNTED_BY_THE_RUNTIME,
-            cancellation_token=self._adapter.cancellation_token,
+            cancellation_token=self._token,
         ) as run:
-            model.run = run
             cancel_with(run.cancel)
             node: Any = run.next_node
             while True:
                 while not isinstance(node, CallToolsNode):
                     node = await run.next(node)
-                step = await exchange.follow(node.model_response)
-                if not isinstance(step, list):
-                    return step
-                for part in await exchange.take_input():
-                    run.enqueue(part)
-                node = ModelRequestNode(ModelRequest(step))
+                if turn.is_answer(boundary.reply):
+                    return None
+                await turn.run_calls(boundary.reply.calls)
+                sent, request = request, await turn.next_request()
+                *earlier, prompt = request.messages
+                if request.tools != sent.tools or earlier != [*sent.messages, boundary.reply]:
+                    return request
+                assert isinstance(prompt, Prompt)
+                boundary.due = request
+                if prompt.inputs:
+                    run.enqueue(prompt.text)
+                node = ModelRequestNode(to_request(Prompt(prompt.results)))
+
+    def count(self, results: Iterable[ToolResult]) -> None:
+        """A request leaves. A retry or a redirect carries the same results again."""
+        new = {id(each): each for each in results if id(each) not in self._counted}
+        self._counted.update(new)
+        self.usage.requests += 1
+        self.usage.tool_calls += len(new)
 
 
 def _declared(spec: ToolSpec) -> Tool[None]:
@@ -104,14 +154,14 @@ async def _never_called(**arguments: object) -> NoReturn:
     raise AssertionError("The runtime runs the tools, and never the agent.")
 
 
-class _Metered(WrapperModel):
+class _Boundary(WrapperModel):
     """The request boundary: after every hook and history processor, just before the provider."""
 
-    run: AgentRun[None, str]
+    reply: Reply
 
-    def __init__(self, wrapped: Model, exchange: Exchange) -> None:
-        super().__init__(wrapped)
-        self._exchange = exchange
+    def __init__(self, driver: AgentDriver, turn: Turn, due: Request) -> None:
+        super().__init__(driver.model.model)
+        self._driver, self._turn, self.due = driver, turn, due
 
     async def __aenter__(self) -> Self:
         return self  # The model is kept open for the life of the loop.
@@ -125,7 +175,8 @@ class _Metered(WrapperModel):
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
         # No earlier hook will do: the agent adds its notices after all of them.
-        return super().prepare_messages(without_tool_notices(messages), model_request_parameters)
+        without_notices = [_without_tool_notices(message) for message in messages]
+        return super().prepare_messages(without_notices, model_request_parameters)
 
     async def request(
         self,
@@ -133,11 +184,52 @@ class _Metered(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        if not self._exchange.is_carried_by(messages):
+        driver, request, last = self._driver, self.due, self.due.messages[-1]
+        results = last.results if isinstance(last, Prompt) else ()
+        results = tuple(each for each in results if each.tool_name != RESULT_TOOL)
+        if not _ends_with(messages, results, [each.shown for each in request.inputs]):
             raise UserError(
                 "A history processor dropped input or a tool result before the model had seen it. "
                 "Have it keep the requests that follow the last response."
             )
-        parameters = self._exchange.asking_for_result(model_request_parameters)
-        request = functools.partial(self.wrapped.request, messages, model_settings, parameters)
-        return await self._exchange.send(without_tool_notices(self.run.all_messages()), request)
+        parameters = sending.completed(model_request_parameters, request, driver.model)
+        response = ModelResponse([])
+
+        async def ask(messages: list[ModelMessage]) -> ModelResponse:
+            nonlocal response
+            response = await self.wrapped.request(messages, model_settings, parameters)
+            driver.usage.incr(response.usage)
+            return response
+
+        async def send() -> Reply:
+            driver.count(results)
+            return await sending.send(self.wrapped, ask, messages)
+
+        asking.set(request)
+        self.reply = await self._turn.send(request, send)
+        return dataclasses.replace(response, parts=to_response(self.reply).parts)
+
+
+def _ends_with(
+    messages: Sequence[ModelMessage], results: Iterable[ToolResult], inputs: Iterable[str]
+) -> bool:
+    tail = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(messages))
+    parts = [part for message in tail for part in message.parts]
+    texts = [str(part.content) for part in parts if isinstance(part, UserPromptPart)]
+    answered = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
+    return all(result.call_id in answered for result in results) and all(
+        any(said in text for text in texts) for said in inputs if said.strip()
+    )
+
+
+def _without_tool_notices(message: ModelMessage) -> ModelMessage:
+    """`Agent` records the removal of any tool that was called and isn't one of its own.
+
+    Of the result tool or an invented one that is untrue. It also reaches the model as a system
+    message in mid-conversation, which many chat templates refuse.
+    """
+    if isinstance(message, ModelRequest):
+        parts = [part for part in message.parts if not isinstance(part, ToolAvailabilityDeltaPart)]
+        if len(parts) < len(message.parts):
+            return dataclasses.replace(message, parts=parts)
+    return message

@@ -9,7 +9,7 @@ from pydantic_ai.models import ModelRequestParameters
 
 from kedi_actors.adapter import RESULT_TOOL, Reply, Request, Setup
 from kedi_adapters.pydantic import sending
-from kedi_adapters.pydantic.messages import definition, to_messages, to_reply
+from kedi_adapters.pydantic.messages import definition, to_messages
 from kedi_adapters.pydantic.models import OpenModel, open_model
 
 
@@ -35,4 +35,4 @@ class DirectDriver:
             model_settings=self._open.settings,
             model_request_parameters=sending.completed(offer, request, self._open),
         )
-        return to_reply(await sending.send(model, ask, to_messages(request.messages)))
+        return await sending.send(model, ask, to_messages(request.messages))

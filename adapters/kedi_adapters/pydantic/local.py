@@ -1,8 +1,10 @@
-"""A local model, such as `offline`, in the shape of a Pydantic AI model."""
+"""A stand-in, such as `offline`, in the shape of a Pydantic AI model, so that `Agent` runs it."""
 
 import contextvars
 from collections.abc import Iterator
+from typing import Any
 
+import attrs
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -16,18 +18,27 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from kedi_actors.bridge.host import current_host
-from kedi_actors.models.local import LocalModel, Message, Request
-from kedi_actors.port import RESULT_TOOL, Port
+from kedi_actors.adapter import (
+    Input,
+    Message,
+    ModelAdapter,
+    Prompt,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    new_id,
+)
+from kedi_adapters.pydantic.messages import to_reply
 
-asking: contextvars.ContextVar[Port] = contextvars.ContextVar("kedi_asking")
-"""The port of the request in flight. One model serves all runs of a profile."""
+asking: contextvars.ContextVar[Request] = contextvars.ContextVar("kedi_asking")
+"""The request in flight. One model serves all runs of a profile."""
 
 
 class Local(Model):
-    def __init__(self, model: LocalModel) -> None:
+    def __init__(self, model: ModelAdapter, connection: Any) -> None:
         super().__init__()
-        self._model = model
+        self._model, self._connection = model, connection
 
     @property
     def model_name(self) -> str:
@@ -43,39 +54,50 @@ class Local(Model):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        port = asking.get()
-        instructions = model_request_parameters.instruction_parts or ()
-        request = Request(
-            run_id=port.run_id,
-            conversation_id=port.conversation_id,
-            instructions="\n\n".join(part.content for part in instructions),
-            messages=tuple(_plain(messages)),
-            tools={tool.name: tool for tool in port.tools},
-            output_schema=port.output_schema,
+        request = asking.get()
+        processed = tuple(_as_ours(messages, request))
+        reply = await self._model.ask(
+            attrs.evolve(request, messages=processed, connection=self._connection)
         )
-        response = await current_host.get().call(self._model.respond, request)
-        parts: list[ModelResponsePart] = [TextPart(response.text)] if response.text else []
-        for call in response.calls:
-            arguments = call.arguments if isinstance(call.arguments, str) else dict(call.arguments)
-            parts.append(ToolCallPart(call.name, arguments, call.id))
-        if response.result:
-            parts.append(ToolCallPart(RESULT_TOOL, response.result))
+        parts: list[ModelResponsePart] = []
+        for part in reply.parts:
+            if isinstance(part, Text):  # With an id, so that each is a message of its own.
+                phase = {"phase": "commentary"} if part.commentary else None
+                parts.append(
+                    TextPart(part.text, id=new_id(), provider_name="kedi", provider_details=phase)
+                )
+            elif isinstance(part, ToolCall):
+                parts.append(ToolCallPart(part.name, part.arguments_json, part.id))
+        used = reply.tokens
         usage = RequestUsage(
-            input_tokens=response.input_tokens, output_tokens=response.output_tokens
+            input_tokens=used.input,
+            output_tokens=used.output,
+            cache_read_tokens=used.cache_read,
+            cache_write_tokens=used.cache_write,
         )
-        return ModelResponse(parts, usage=usage, model_name=self.model_name)
+        details = {"finish_reason": reply.finish}
+        return ModelResponse(parts, usage=usage, provider_details=details)
 
 
-def _plain(messages: list[ModelMessage]) -> Iterator[Message]:
-    for part in (part for message in messages for part in message.parts):
-        if isinstance(part, UserPromptPart):
-            yield Message("user", str(part.content))
-        elif isinstance(part, TextPart):
-            yield Message("assistant", part.content)
-        elif isinstance(part, ToolCallPart):
-            if part.tool_name == RESULT_TOOL:
-                yield Message("assistant", part.args_as_json_str())
-            else:
-                yield Message("call", part.args_as_json_str(), part.tool_name)
-        elif isinstance(part, ToolReturnPart) and part.tool_name != RESULT_TOOL:
-            yield Message("result", str(part.content), part.tool_name, part.outcome != "success")
+def _as_ours(messages: list[ModelMessage], request: Request) -> Iterator[Message]:
+    """What the history processors have left, with the values that they didn't touch."""
+    prompts = [message for message in request.messages if isinstance(message, Prompt)]
+    inputs_of = {prompt.text: prompt.inputs for prompt in prompts}
+    statuses = {result.call_id: result.status for prompt in prompts for result in prompt.results}
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            yield to_reply(message)
+            continue
+        said = [str(part.content) for part in message.parts if isinstance(part, UserPromptPart)]
+        inputs = [each for text in said for each in inputs_of.get(text, [Input(text)])]
+        results = [
+            ToolResult(
+                part.tool_call_id,
+                str(part.content),
+                statuses.get(part.tool_call_id, "completed"),
+                part.tool_name,
+            )
+            for part in message.parts
+            if isinstance(part, ToolReturnPart)
+        ]
+        yield Prompt(tuple(results), tuple(inputs))

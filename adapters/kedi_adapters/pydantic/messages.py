@@ -51,13 +51,13 @@ def definition(tool: ToolSpec) -> ToolDefinition:
 
 
 def to_messages(messages: Sequence[Message]) -> list[ModelMessage]:
-    converted = [_request(m) if isinstance(m, Prompt) else _response(m) for m in messages]
+    converted = [to_request(m) if isinstance(m, Prompt) else to_response(m) for m in messages]
     if isinstance(last := converted[-1], ModelResponse):  # The provider paused, and will go on.
         last.state = "suspended"
     return converted
 
 
-def _request(prompt: Prompt) -> ModelRequest:
+def to_request(prompt: Prompt) -> ModelRequest:
     parts: list[ModelRequestPart] = [
         ToolReturnPart(
             result.tool_name,
@@ -73,7 +73,7 @@ def _request(prompt: Prompt) -> ModelRequest:
     return ModelRequest(parts)
 
 
-def _response(reply: Reply) -> ModelMessage:
+def to_response(reply: Reply) -> ModelResponse:
     response: dict[str, Any] = {"kind": "response", "timestamp": _NO_TIME}
     parts = []
     for part in reply.parts:
@@ -86,7 +86,9 @@ def _response(reply: Reply) -> ModelMessage:
         data = part.data or {"parts": [{}]}
         response |= data.get("response", {})
         parts += [held | stored for stored in data["parts"]]
-    return ModelMessagesTypeAdapter.validate_python([response | {"parts": parts}])[0]
+    [message] = ModelMessagesTypeAdapter.validate_python([response | {"parts": parts}])
+    assert isinstance(message, ModelResponse)
+    return message
 
 
 def to_reply(response: ModelResponse) -> Reply:

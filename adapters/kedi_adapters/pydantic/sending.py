@@ -7,8 +7,8 @@ from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from kedi_actors.adapter import RESULT_TOOL, ProviderError, Request
-from kedi_adapters.pydantic.messages import definition
+from kedi_actors.adapter import RESULT_TOOL, ProviderError, Reply, Request
+from kedi_adapters.pydantic.messages import definition, to_reply
 from kedi_adapters.pydantic.models import OpenModel
 
 _STATUSES = {
@@ -41,9 +41,9 @@ async def send(
     model: Model,
     ask: Callable[[list[ModelMessage]], Awaitable[ModelResponse]],
     messages: list[ModelMessage],
-) -> ModelResponse:
+) -> Reply:
     try:
-        return await ask(messages)
+        return to_reply(await ask(messages))
     except exceptions.ModelAPIError as error:
         if known := _as_provider_error(error):
             raise known from error
