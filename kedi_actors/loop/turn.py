@@ -41,7 +41,7 @@ class Calls(Protocol):
 
     async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]: ...
     async def approve(self, call: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult: ...
-    def report(self, result: ToolResult) -> None: ...
+    def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None: ...
     def use_worker(self, worker: Worker) -> None: ...
 
 
@@ -151,9 +151,12 @@ class Turn:
         """
         return await self._host.call(self._calls.approve, call, risk)
 
-    def report(self, result: ToolResult) -> None:
-        """Record what became of a call that the backend ran, or answered, by itself."""
-        self._host.tell(self._calls.report, result)
+    def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None:
+        """Record what became of a call that the backend ran, or answered, by itself.
+
+        Give the call as `unasked` if no reply or `approve` has told of it. It isn't charged.
+        """
+        self._host.tell(self._calls.report, result, unasked)
 
     def say(self, message: str) -> None:
         """Record and announce a whole message of commentary that no reply will hold."""

@@ -69,14 +69,18 @@ class CallRunner:
             raise
         return call.outcome() if call.approved is None else call.approved
 
-    def report(self, result: ToolResult) -> None:
+    def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None:
         for call, known_as in list(self.open_calls.items()):
             if result.call_id == known_as:
                 call.end(result.text, result.status)
                 self._record(call)
                 return
-        if request := self._run.conversation.open_call(result.call_id):
-            self._run.conversation.add(attrs.evolve(result, tool_name=request.name))
+        conversation = self._run.conversation
+        request = conversation.open_call(result.call_id)
+        if unasked and not self._attempt.closed:
+            request = conversation.take_up(unasked)
+        if request:
+            conversation.add(attrs.evolve(result, call_id=request.id, tool_name=request.name))
 
     def use_worker(self, worker: Worker) -> None:
         self._context.worker = worker
