@@ -80,6 +80,6 @@ def test_a_program_names_it_from_its_globals_and_keeps_shared_models_from_it(for
 
     program = compile_program(source, runtime_globals={"outsider": foreign}, **options)
 
-    assert program._roles["reviewer"].backend is foreign
+    assert program._profiles["reviewer"].backend is foreign
     with pytest.raises(ProgramError, match="choose a model"):
         compile_program(f"{source}    > model: offline\n", runtime_globals={"outsider": foreign})

@@ -6,12 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kedi_actors import McpServer, ProfileError
-from kedi_actors.adapter import (
-    AgentAdapter,
-    Capabilities,
-    Setup,
-    Turn,
-)
+from kedi_actors.adapter import AgentAdapter, Capabilities, Setup, Turn
 
 
 class A2AAdapter(AgentAdapter):
@@ -23,7 +18,7 @@ class A2AAdapter(AgentAdapter):
 
     name = extra = "a2a"
     library = "trio"
-    takes_model = False
+    takes_model = uses_result_tool = False
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,
@@ -54,7 +49,7 @@ class A2AAdapter(AgentAdapter):
         await self.load("kedi_adapters.a2a.driver")
         from kedi_adapters.a2a.driver import A2ADriver
 
-        return await A2ADriver.connect(self._address, setup)
+        return await A2ADriver.connect(self._address)
 
     async def run(self, turn: Turn) -> None:
         await turn.connection.run(turn)

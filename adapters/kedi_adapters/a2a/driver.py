@@ -9,17 +9,21 @@ import httpx2
 import trio
 from a2a.types import TaskState
 
-from kedi_actors import text
-from kedi_actors.bridge.host import Host
-from kedi_actors.bridge.sides import Side
-from kedi_actors.bridge.threads import run_in_thread
-from kedi_actors.errors import describe
-from kedi_actors.policy.mcp_server import McpServer, redacted
-from kedi_actors.port import Answer, Port, Setup
+from kedi_actors import McpServer
+from kedi_actors.adapter import (
+    Reply,
+    Side,
+    Turn,
+    describe,
+    event_loop,
+    redacted,
+    run_in_thread,
+    text,
+)
 from kedi_adapters.a2a.discovery import discover, http_client
 from kedi_adapters.a2a.reading import answer_of, as_text
 from kedi_adapters.a2a.remote_task import RemoteTask
-from kedi_adapters.briefing import Memory, prompt
+from kedi_adapters.briefing import prompt
 
 T = TypeVar("T")
 
@@ -42,39 +46,34 @@ class A2AError(Exception):
 @attrs.frozen
 class A2ADriver:
     _address: McpServer
-    _instructions: str
     _http: httpx2.AsyncClient
     _side: Side
 
     @classmethod
-    async def connect(cls, address: McpServer, setup: Setup, host: Host) -> Self:
+    async def connect(cls, address: McpServer) -> Self:
         """Nothing is fetched yet: an agent that is down must fail only its own tasks."""
         build = partial(http_client, address.headers)  # It reads the system's certificates.
         http = await run_in_thread(build, "an HTTP client", charged=False)
-        return cls(address, setup.instructions, http, await host.side("asyncio"))
+        return cls(address, http, await event_loop("asyncio"))
 
-    async def __call__(self, port: Port) -> Answer:
-        remote = await self._run(self._prepare)
-        memory: Memory = port.state or Memory()
-        inputs = await port.take_input()
-        texts = [] if memory.session else memory.opening(self._instructions)
-        texts += prompt(inputs, port.output_schema)
-        await port.admit_request()
-        with port.native_stop(partial(self._run, remote.cancel)):
-            port.confirm_delivery([item.id for item in inputs])
-            try:
-                await self._run(partial(remote.run, texts, memory.session))
-                self._check_completed(remote)
-            except A2AError as error:
-                raise A2AError(f"{error}{await self._give_up(remote)}") from None
-        port.end_request()
-        answer = answer_of(remote.task, structured=port.output_schema is not None)
-        context = remote.task.context_id or memory.session
-        port.save(Memory(context) if context else memory.after(None, inputs, answer))
-        return answer
+    async def run(self, turn: Turn) -> None:
+        remote, context = await self._run(partial(self._prepare, turn)), turn.run.session
+        request = await turn.next_request()
 
-    async def _prepare(self) -> RemoteTask:
-        return RemoteTask(await discover(self._http, str(self._address.url)))
+        async def ask() -> Reply:
+            texts = prompt(request, request.instructions, has_session=bool(context))
+            with turn.native_stop(partial(self._run, remote.cancel)):
+                try:
+                    await self._run(partial(remote.run, texts, context))
+                    self._check_completed(remote)
+                except A2AError as error:
+                    raise A2AError(f"{error}{await self._give_up(remote)}") from None
+            return Reply(answer_of(remote.task, structured=request.output_schema is not None))
+
+        await turn.send(request, ask)
+
+    async def _prepare(self, turn: Turn) -> RemoteTask:
+        return RemoteTask(await discover(self._http, str(self._address.url)), turn.save_session)
 
     async def _run(self, fn: Callable[[], Awaitable[T]]) -> T:
         try:

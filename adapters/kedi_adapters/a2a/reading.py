@@ -6,21 +6,20 @@ from typing import Any
 from a2a import types
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
 
-from kedi_actors import text
-from kedi_actors.port import Answer
+from kedi_actors.adapter import text
 
 
-def answer_of(task: types.Task, structured: bool) -> Answer:
+def answer_of(task: types.Task, structured: bool) -> str:
     """Its artifacts, or if it has none, the agent's last message."""
     pieces = [artifact.parts for artifact in task.artifacts] or [_last_message(task)]
     data = [_data(part) for parts in pieces for part in parts if part.HasField("data")]
     if structured and data:
         if isinstance(data[-1], dict) and {"task_summary", "final_result"} <= data[-1].keys():
-            return data[-1]
+            return text.json_line(data[-1])
         # An agent that answers in data by design won't have read the request for an envelope.
         said = [part for parts in pieces for part in parts if not part.HasField("data")]
         summary = as_text(said or task.status.message.parts)
-        return {"task_summary": summary, "final_result": data[-1]}
+        return text.json_line({"task_summary": summary, "final_result": data[-1]})
     texts = [as_text(parts) for parts in pieces]
     results = [each for each in texts if '"task_summary"' in each and '"final_result"' in each]
     return results[-1] if structured and results else "\n\n".join(texts)

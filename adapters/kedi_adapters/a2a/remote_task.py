@@ -1,6 +1,5 @@
 """One message to a remote agent, and the task that it starts there. This runs on asyncio."""
 
-import itertools
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
@@ -14,8 +13,6 @@ from a2a.client import A2AClientError, Client
 from a2a.types import TaskState
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 
-from kedi_adapters import retries
-
 ENDED = {
     TaskState.TASK_STATE_COMPLETED,
     TaskState.TASK_STATE_FAILED,
@@ -24,11 +21,12 @@ ENDED = {
 }
 AT_REST = ENDED | {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.02, 1.0
+RETRY_SECONDS = (0.5, 1, 2)
 
 
 class RemoteTask:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, save_context: Callable[[str], None]) -> None:
+        self._client, self._save_context = client, save_context
         self.task = types.Task()
         """As last heard of. A plain message in reply counts as a completed task."""
         self._named = anyio.Event()
@@ -47,6 +45,8 @@ class RemoteTask:
             async with aclosing(cast(AsyncGenerator[types.StreamResponse], events)) as stream:
                 async for event in stream:
                     self._hear(event)
+                    if self.task.context_id not in ("", context_id):
+                        self._save_context(context_id := self.task.context_id)
                     if self.task.status.state in AT_REST:
                         break
             if not self.task.id and self.task.status.state not in AT_REST:
@@ -101,12 +101,12 @@ class RemoteTask:
 
     async def _refresh(self, ask: Callable[[], Awaitable[types.Task]]) -> None:
         """Unlike a message, a poll or a cancel does no harm if it arrives twice."""
-        for failures in itertools.count(1):
+        for seconds in (*RETRY_SECONDS, None):
             try:
                 self._replace(await ask())
                 return
             except A2AClientError as error:
-                if not _may_pass(error) or (seconds := retries.pause(failures, None)) is None:
+                if seconds is None or not _may_pass(error):
                     raise
             await anyio.sleep(seconds)
 
@@ -147,7 +147,7 @@ class RemoteTask:
 
 def _may_pass(error: A2AClientError) -> bool:
     if isinstance(cause := error.__cause__, httpx2.HTTPStatusError):
-        return retries.may_pass(cause.response.status_code)
+        return cause.response.status_code in (408, 429) or cause.response.is_server_error
     return isinstance(cause, httpx2.TransportError)
 
 

@@ -5,12 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kedi_actors import McpServer
-from kedi_actors.adapter import (
-    AgentAdapter,
-    Capabilities,
-    Setup,
-    Turn,
-)
+from kedi_actors.adapter import AgentAdapter, Capabilities, Setup, Turn
 
 
 class ACPAdapter(AgentAdapter):
@@ -22,7 +17,7 @@ class ACPAdapter(AgentAdapter):
 
     name = extra = "acp"
     library = "trio"
-    takes_model = False
+    takes_model = uses_result_tool = False
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,

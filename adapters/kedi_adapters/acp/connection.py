@@ -13,8 +13,7 @@ import pydantic
 import trio
 from acp import CLIENT_METHODS, RequestError, schema
 
-from kedi_actors import text
-from kedi_actors.processes.peer import Peer
+from kedi_actors.adapter import Peer, text
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 

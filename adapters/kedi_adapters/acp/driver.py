@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -10,21 +11,18 @@ import attrs
 import trio
 from acp import default_environment
 
-from kedi_actors.errors import ProfileError
-from kedi_actors.policy.mcp_server import McpServer, redacted
-from kedi_actors.port import Answer, Port, Setup
-from kedi_actors.processes.peer import open_peer
+from kedi_actors import McpServer, ProfileError
+from kedi_actors.adapter import Reply, Setup, Turn, open_peer, redacted
 from kedi_adapters.acp.connection import Connection
+from kedi_adapters.acp.exchange import Exchange
 from kedi_adapters.acp.session import Session
-from kedi_adapters.acp.turn import Turn
-from kedi_adapters.briefing import Memory, prompt
+from kedi_adapters.briefing import prompt
 
 
 @attrs.frozen
 class ACPDriver:
     _program: McpServer
     _executable: Path
-    _instructions: str
 
     @classmethod
     def connect(cls, program: McpServer, setup: Setup) -> Self:
@@ -36,21 +34,26 @@ class ACPDriver:
                 f"Profile {setup.profile!r}: there is no program {name!r} to run as an ACP agent. "
                 "Install it or give its path, and put its arguments in args."
             )
-        return cls(program, Path(found).absolute(), setup.instructions)
+        return cls(program, Path(found).absolute())
 
-    async def __call__(self, port: Port) -> Answer:
-        memory: Memory = port.state or Memory()
-        session = await port.keep(partial(self._serve, port.cwd))
-        texts = [] if session.id else await session.open(port.cwd, self._instructions, memory)
-        inputs = await port.take_input()
-        await port.admit_request()
-        turn = Turn(port, session.id)
-        with port.native_stop(session.cancel):
-            port.confirm_delivery([item.id for item in inputs])
-            await session.prompt([*texts, *prompt(inputs, port.output_schema)], turn)
-        port.end_request()
-        port.save(memory.after(session.id, inputs, turn.answer))
-        return turn.answer
+    async def run(self, turn: Turn) -> None:
+        run = turn.run
+        session = await turn.keep(partial(self._serve, run.cwd))
+        if not session.id:
+            await session.open(run.cwd, run.instructions, run.session)
+        request = await turn.next_request()
+
+        async def ask() -> Reply:
+            instructions = "" if session.has_system_prompt else request.instructions
+            texts = prompt(request, instructions, has_session=session.id == run.session)
+            # No earlier, or a run that is stopped first would leave an empty session to resume.
+            turn.save_session(session.id)
+            exchange = Exchange(turn, session.id, partial(redacted, self._program))
+            with turn.native_stop(session.cancel), closing(exchange):
+                await session.prompt(texts, exchange)
+            return Reply(exchange.answer)
+
+        await turn.send(request, ask)
 
     async def _serve(self, cwd: Path, offer: Callable[[Session], None]) -> None:
         program = self._program

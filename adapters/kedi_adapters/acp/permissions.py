@@ -1,41 +1,49 @@
 """Putting an agent's request for permission before the approval policies."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from kedi_actors import text
-from kedi_actors.log import logger
-from kedi_actors.port import Port, ToolCall, ToolResult
+from kedi_actors.adapter import ToolCall, ToolResult, Turn, text
+
+logger = logging.getLogger("kedi_actors")
 
 READS = {"read", "search", "think"}
 WRITES = {"edit", "move", "delete"}
 
 
-async def objection(port: Port, call_id: str, call: dict[str, Any]) -> str | None:
-    """Why the call is denied, if it is.
+def as_call(call_id: str, described: dict[str, Any]) -> ToolCall:
+    """All that the agent has said of a call is what a handler sees as its arguments."""
+    return ToolCall(call_id, described.get("name") or described.get("kind", "other"), described)
 
-    `call` is all that the agent has said of it, and is what a handler sees as arguments.
-    """
-    kind = call.get("kind", "other")
-    named = [*call.get("locations", ()), *call.get("content", ())]
-    outside = [item["path"] for item in named if not _is_inside(item.get("path", ""), port.cwd)]
-    if outside and kind in WRITES:
+
+async def objection(turn: Turn, call: ToolCall, can_allow_once: bool) -> str | None:
+    """Why the call is denied, if it is. A denial is recorded as its result."""
+    run, described = turn.run, call.arguments
+    kind = described.get("kind", "other")
+    named = [*described.get("locations", ()), *described.get("content", ())]
+    outside = [item["path"] for item in named if not _is_inside(item.get("path", ""), run.cwd)]
+    if not can_allow_once:
+        reason = "It offered no way to allow just this call."
+    elif outside and kind in WRITES:
         path = text.json_line(outside[0])
-        logger.warning("%s was denied a change to %s, which is outside its cwd.", port.run_id, path)
-        return f"{path} is outside its cwd."
-    # Commands, fetches, changes of mode and unknown kinds can do anything.
-    risk = "read_only" if kind in READS else "mutating" if kind in WRITES else "sensitive"
-    request = ToolCall(call_id, call.get("name") or kind, call)
-    verdict = await port.begin_native(request, "sensitive" if outside else risk)
-    if isinstance(verdict, ToolResult):
-        return verdict.text
-    if verdict != call:
-        logger.warning("%s was denied a call, as ACP can't pass on a handler's edit.", port.run_id)
-        reason = "Denied: ACP can't pass on an edit."
-        port.end_native(ToolResult(call_id, reason, is_error=True))
-        return reason
-    return None
+        logger.warning("%s was denied a change to %s, which is outside its cwd.", run.run_id, path)
+        reason = f"{path} is outside its cwd."
+    else:
+        # Commands, fetches, changes of mode and unknown kinds can do anything.
+        is_open_ended = outside or kind not in READS | WRITES
+        verdict = await turn.approve(
+            call, "sensitive" if is_open_ended else "read_only" if kind in READS else "mutating"
+        )
+        if isinstance(verdict, ToolResult):
+            return verdict.text
+        if verdict == described:
+            return None
+        logger.warning("%s was denied a call, as ACP can't pass on a handler's edit.", run.run_id)
+        reason = "ACP can't pass on an edit."
+    turn.report(ToolResult(call.id, f"Denied: {reason}", "failed"), call)
+    return reason
 
 
 def _is_inside(path: str, cwd: Path) -> bool:

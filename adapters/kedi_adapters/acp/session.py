@@ -1,5 +1,6 @@
 """One agent process, and the one session that a task has with it."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,10 +10,8 @@ import attrs
 import trio
 from acp import AGENT_METHODS, PROTOCOL_VERSION, schema
 
-from kedi_actors.log import logger
 from kedi_adapters.acp.connection import ACPError, Connection, Refused
-from kedi_adapters.acp.turn import Turn
-from kedi_adapters.briefing import Memory
+from kedi_adapters.acp.exchange import Exchange
 
 START_SECONDS = 60.0
 CANCEL_SECONDS = 1.0
@@ -22,10 +21,11 @@ CANCEL_SECONDS = 1.0
 class Session:
     _connection: Connection
     id: str = ""
+    has_system_prompt: bool = False
     _answered: trio.Event = attrs.Factory(trio.Event)
 
-    async def open(self, cwd: Path, instructions: str, memory: Memory) -> list[str]:
-        """Resume the remembered session or begin one. Returns what must lead the first prompt."""
+    async def open(self, cwd: Path, instructions: str, saved: str | None) -> None:
+        """Resume the saved session, or else begin one."""
         with trio.move_on_after(START_SECONDS):
             can = await self._initialize()
             extras = can.session_capabilities or schema.SessionCapabilities()
@@ -33,21 +33,21 @@ class Session:
             if instructions and extras.system_prompt:
                 content = schema.TextContentBlock(text=instructions)
                 place["system_prompt"] = schema.SystemPrompt(mode="append", content=[content])
-                instructions = ""
-            if memory.session and (extras.resume or can.load_session):
+                self.has_system_prompt = True
+            if saved and (extras.resume or can.load_session):
                 with suppress(Refused):  # It has lost the session, so it gets a recap.
-                    await self._resume(memory.session, place, replay=not extras.resume)
-                    return []
+                    await self._resume(saved, place, replay=not extras.resume)
+                    return
             request = schema.NewSessionRequest(**place)
             created = await self._connection.request(
                 AGENT_METHODS["session_new"], request, schema.NewSessionResponse
             )
             self.id = created.session_id
-            return memory.opening(instructions)
+            return
         problem = f"wasn't ready within {START_SECONDS:g} s. Check that these args start ACP."
         raise ACPError(self._connection.report(problem))
 
-    async def prompt(self, texts: Sequence[str], turn: Turn) -> None:
+    async def prompt(self, texts: Sequence[str], exchange: Exchange) -> None:
         # A block that starts with a slash would be run as one of the agent's commands.
         texts = [f"Task: {text}" if text.lstrip().startswith("/") else text for text in texts]
         request = schema.PromptRequest(
@@ -56,12 +56,12 @@ class Session:
         self._answered = trio.Event()
         try:
             response = await self._connection.request(
-                AGENT_METHODS["session_prompt"], request, schema.PromptResponse, turn
+                AGENT_METHODS["session_prompt"], request, schema.PromptResponse, exchange
             )
         finally:
             self._answered.set()
-        if turn.denial:
-            problem = f"gave no answer after it was denied the call {turn.denial}"
+        if exchange.denial:
+            problem = f"gave no answer after it was denied the call {exchange.denial}"
             raise ACPError(self._connection.report(problem))
         if response.stop_reason != "end_turn":
             problem = f"gave up on the prompt, with the stop reason {response.stop_reason!r}."
@@ -75,7 +75,7 @@ class Session:
             await self._answered.wait()
             return None
         report = self._connection.report("didn't answer a cancel, so it is stopped.")
-        logger.warning("%s", report)
+        logging.getLogger("kedi_actors").warning("%s", report)
         return report
 
     async def _initialize(self) -> schema.AgentCapabilities:

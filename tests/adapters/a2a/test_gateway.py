@@ -1,4 +1,3 @@
-# ruff: noqa: F401
 """An agent behind a gateway that now and then answers in its place."""
 
 import json
@@ -8,11 +7,14 @@ import pytest
 from starlette.responses import Response
 
 from kedi_actors import SubagentFailed
+from kedi_adapters.a2a import remote_task
 from kedi_adapters.a2a.timestamps import without_timestamp
-from tests.adapters.test_retries import short_pauses
 from tests.model_server import Hold
 
-pytestmark = pytest.mark.usefixtures("short_pauses")
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(remote_task, "RETRY_SECONDS", [0.001] * len(remote_task.RETRY_SECONDS))
 
 
 @pytest.fixture(params=["JSONRPC", "HTTP+JSON"])

@@ -137,6 +137,17 @@ class Agent:
         await self._update(schema.ToolCallProgress(tool_call_id=name, status=status))
         return choice
 
+    async def do_run(self, command, output=None):
+        """Announce a call and run it without asking. With no output, it never ends."""
+        start = schema.ToolCallStart(tool_call_id="same", title=command, kind="execute")
+        await self._update(start)
+        if output is not None:
+            said = schema.TextContentBlock(text=output.format_map(os.environ))
+            content = [schema.ContentToolCallContent(content=said)]
+            await self._update(
+                schema.ToolCallProgress(tool_call_id="same", status="completed", content=content)
+            )
+
     async def do_say(self, text, id):
         await self._update(chunk(text, message_id=id))
 

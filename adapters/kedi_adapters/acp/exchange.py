@@ -1,30 +1,33 @@
 """What an agent says and asks during one prompt."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 from acp import schema
 
-from kedi_actors import text
-from kedi_actors.errors import KediError
-from kedi_actors.port import Port, ToolResult
+from kedi_actors import KediError
+from kedi_actors.adapter import ToolResult, Turn, text
 from kedi_adapters.acp.connection import DECLINED, ACPError
-from kedi_adapters.acp.permissions import objection
+from kedi_adapters.acp.permissions import as_call, objection
 
 MESSAGE_CHARACTERS = 32 * 1024 * 1024
 _DESCRIPTION = {"name", "title", "kind", "raw_input", "locations", "content"}
 
 
 @attrs.define
-class Turn:
-    _port: Port
+class Exchange:
+    _turn: Turn
     _session_id: str
+    _redact: Callable[[str], str]
     _message: io.StringIO = attrs.Factory(io.StringIO)
     _message_id: str | None = None
     _sealed: str = ""
     _calls: dict[str, dict[str, Any]] = attrs.Factory(dict)
     """An update or a request for permission need only carry what has changed."""
+    _recorded: set[str] = attrs.Factory(set)
+    """The calls that the transcript has. One that needs no permission enters it as it ends."""
     denial: str = ""
     """The last call that was denied and why, unless the agent has spoken since."""
 
@@ -45,6 +48,8 @@ class Turn:
                 self._add(f"[{content.type} left out]", update.message_id)
             case schema.ToolCallStart():
                 self._seal()
+                if update.tool_call_id not in self._calls:  # Some agents use an id again.
+                    self._recorded.discard(update.tool_call_id)
                 self._track(update)
             case schema.ToolCallProgress():
                 self._track(update)
@@ -56,10 +61,8 @@ class Turn:
         options = {option.kind: option.option_id for option in reversed(request.options)}
         call_id, call = request.tool_call.tool_call_id, self._describe(request.tool_call)
         try:
-            if "allow_once" in options:
-                reason = await objection(self._port, call_id, call)
-            else:
-                reason = "It offered no way to allow just this call."
+            self._recorded.add(call_id)
+            reason = await objection(self._turn, as_call(call_id, call), "allow_once" in options)
         except KediError:  # The task is ending, and knows why.
             return DECLINED
         if reason is not None:
@@ -69,6 +72,12 @@ class Turn:
             return DECLINED
         outcome = schema.AllowedOutcome(outcome="selected", option_id=choice)
         return schema.RequestPermissionResponse(outcome=outcome)
+
+    def close(self) -> None:
+        """The prompt is over, however it ended."""
+        for call_id in [each for each in self._calls if each not in self._recorded]:
+            unknown = "The agent never said how this call ended: effects unknown."
+            self._record(ToolResult(call_id, unknown, "cut_off"))
 
     def _add(self, chunk: str, message_id: str | None) -> None:
         if message_id and self._message_id and message_id != self._message_id:
@@ -84,14 +93,28 @@ class Turn:
         said, self._message = self._message.getvalue(), io.StringIO()
         if said.strip():
             self._sealed = said
-            self._port.say(said)
+            self._turn.say(said)
 
     def _track(self, update: schema.ToolCallStart | schema.ToolCallProgress) -> None:
-        self._describe(update)
+        call = self._describe(update)
         if update.status in ("completed", "failed"):
-            del self._calls[update.tool_call_id]
-            failed = update.status == "failed"
-            self._port.end_native(ToolResult(update.tool_call_id, update.status, failed))
+            output = self._take_output(call, update.raw_output) or update.status
+            self._record(ToolResult(update.tool_call_id, output, update.status))
+
+    def _take_output(self, call: dict[str, Any], raw: object) -> str:
+        """Once a call has ended, its content is what it gave, except for the diffs that it made."""
+        items = call.pop("content", [])
+        if diffs := [item for item in items if "path" in item]:
+            call["content"] = diffs
+        output = "\n".join(filter(None, (item.get("content", {}).get("text") for item in items)))
+        if not output and raw is not None:
+            output = raw if isinstance(raw, str) else text.json_line(raw)
+        return self._redact(output)
+
+    def _record(self, result: ToolResult) -> None:
+        call = as_call(result.call_id, self._calls.pop(result.call_id))
+        self._turn.report(result, None if call.id in self._recorded else call)
+        self._recorded.add(call.id)
 
     def _describe(self, update: schema.ToolCallStart | schema.ToolCallUpdate) -> dict[str, Any]:
         changed = update.model_dump(include=_DESCRIPTION, exclude_none=True)

@@ -1,0 +1,53 @@
+import pytest
+
+from kedi_actors import SubagentCancelled
+from tests.adapters.acp.launch import lines
+from tests.conformance.fixtures import TASK, order
+from tests.model_server import Call, Hold
+
+
+def outcomes(transcript):
+    return [(result.tool_name, result.status, result.text) for result in transcript.results]
+
+
+async def test_every_announced_call_is_recorded_once_and_only_those_that_ask_count(
+    scenario, tmp_path
+):
+    unasked = [Call("run", command=f"make {n}", output=f"Made {n}.") for n in range(20)]
+    asked = [Call("use", kind="read"), Call("use", kind="edit"), Call("use", offers=[])]
+    scenario.profile("reviewer", ["Building.", *unasked, *asked], "Done.")
+    result = await scenario.run("reviewer")
+    *made, read, edit, other = outcomes(result.transcript)
+    assert made == [("execute", "completed", f"Made {n}.") for n in range(20)]
+    assert (read[:2], edit[:2]) == (("read", "completed"), ("edit", "failed"))
+    assert other == ("other", "failed", "Denied: It offered no way to allow just this call.")
+    assert 'model: Building.\ncall: execute {"title": "make 0"' in str(result.transcript)
+    assert result.usage.tool_calls == 2
+
+
+async def test_the_output_of_a_call_holds_no_secret_of_the_agents(scenario):
+    scenario.profile("reviewer", Call("run", command="env", output="Has {AGENT_KEY}"), "Done.")
+    result = await scenario.run("reviewer")
+    assert outcomes(result.transcript) == [("execute", "completed", "Has ***")]
+
+
+@pytest.mark.parametrize("traits", ["resume", ""])
+async def test_a_resumed_run_is_told_what_the_stopped_one_did(scenario, tmp_path, traits):
+    calls = [Call("run", command="pay", output="Paid 5."), Call("run", command="mail")]
+    working = Hold()
+    script = scenario.profile("reviewer", "Hello.", calls, working, "Done.")
+    async with scenario.running("reviewer") as first:
+        await first.wait()
+        job = await first.follow_up("Refund it.")
+        await working.reached()
+        await job.cancel()
+        with pytest.raises(SubagentCancelled) as stopped:
+            await job.wait()
+        assert (await (await job.resume("Hurry.")).wait()).output == "Done."
+    assert [result.status for result in stopped.value.transcript.results] == [
+        "completed",
+        "cut_off",
+    ]
+    story = [TASK, "Refund it.", "Paid 5.", "effects unknown", "stopped early", "Hurry."]
+    assert order(script.requests[-1], *story)[-len(story) :] == story
+    assert lines(tmp_path, "log")[-1] == (traits or "new")
