@@ -1,8 +1,9 @@
 """An attempt: one revision's work, and everything that it starts."""
 
+import functools
 import signal
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 import trio
@@ -13,8 +14,6 @@ from kedi_actors.bridge.service import Serve, Service
 from kedi_actors.errors import KediError
 from kedi_actors.loop.attempt_view import Fence, Stop
 from kedi_actors.schemas import Checked
-
-_NO_SCOPE = nullcontext()
 
 
 class Supervisor(Protocol):
@@ -43,7 +42,7 @@ class Attempt:
     unconfirmed: tuple[str, ...] = ()
     closed = False
     _nursery: trio.Nursery | None = None
-    _call_scopes: tuple[trio.CancelScope, ...] = ()
+    _verdict: trio.Event | None = None
     _forced: bool | None = None
 
     def __init__(self, run_id: str, revision: int, mailbox: Mailbox, supervisor: Supervisor):
@@ -53,39 +52,34 @@ class Attempt:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, work: Callable[["Attempt"], Awaitable[Checked | None]]) -> None:
-        if self.fence.cause:
-            return
-        current_ledger.set(self.ledger)
-        async with trio.open_nursery() as self._nursery:
-            # Shielded because only a teardown stops an attempt, in order and in bounds.
-            self._nursery.cancel_scope.shield = True
-            line, result = self.ledger.begin("the adapter call"), None
-            try:
-                result = await work(self)
-            except BaseException as error:
-                if is_failure(error) and not self.fence.cause:
-                    self._supervisor.crash(error)
-            line.end()
-            if result:
-                self._supervisor.complete(result)
+        """Returns once all its Trio tasks have ended and its teardown has had its verdict."""
+        if not self.fence.cause:
+            current_ledger.set(self.ledger)
+            async with trio.open_nursery() as self._nursery:
+                line, result = self.ledger.begin("the adapter call"), None
+                try:
+                    result = await work(self)
+                except BaseException as error:
+                    if is_failure(error) and not self.fence.cause:
+                        self._supervisor.crash(error)
+                line.end()
+                if result:
+                    self._supervisor.complete(result)
+        if not self.closed:
+            self._verdict = trio.Event()
+            await self._verdict.wait()
 
     # For the work that it runs.
 
-    def start_call(self, label: str, run: Callable[[], Awaitable[None]]) -> None:
+    def start_call(self, label: str, run: Callable[..., Awaitable[None]], *args: object) -> None:
         assert self._nursery
-        scope = None
-        if self.stop:  # Then it has to be cancelled ahead of the adapter.
-            self._call_scopes += (scope := trio.CancelScope(),)
-        self._nursery.start_soon(self._run_call, run, scope, self.ledger.begin(label), name=label)
-
-    @trio.lowlevel.enable_ki_protection
-    async def _run_call(
-        self, run: Callable[[], Awaitable[None]], scope: trio.CancelScope | None, line: Work
-    ) -> None:
-        with scope or _NO_SCOPE:
-            await run()
-        self._call_scopes = tuple(other for other in self._call_scopes if other is not scope)
-        line.end()
+        line = self.ledger.begin(label)
+        line.of_call = True
+        if self.stop:  # Then it may have to be cancelled ahead of the adapter.
+            line.cancel = (scope := trio.CancelScope()).cancel
+            run = functools.partial(_within, scope, run)
+        arguments: tuple[object, ...] = (*args, line.end)
+        self._nursery.start_soon(run, *arguments, name=label)
 
     def fail(self, error: KediError) -> None:
         if not self.fence.cause:
@@ -115,8 +109,6 @@ class Attempt:
         self._nursery.parent_task.context.copy().run(self._nursery.start_soon, fn, *args)
 
     def cancel_calls(self) -> None:
-        for scope in self._call_scopes:
-            scope.cancel()
         for work in self.ledger:
             if work.of_call:
                 work.cancel()
@@ -142,8 +134,16 @@ class Attempt:
     def close(self) -> None:
         """The teardown is over. Whatever still runs is no longer listened to."""
         self.closed, on_close, self.on_close = True, self.on_close, None
+        if self._verdict is not None:
+            self._verdict.set()
         if on_close:
             on_close()
+
+
+@trio.lowlevel.enable_ki_protection
+async def _within(scope: trio.CancelScope, run: Callable[..., Awaitable[None]], *args: Any) -> None:
+    with scope:
+        await run(*args)
 
 
 def is_failure(error: BaseException) -> bool:

@@ -2,13 +2,14 @@
 
 import contextvars
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 import trio
 
 from kedi_actors.actors.attempt import Attempt
+from kedi_actors.actors.deadlines import deadlines
 from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.teardown import Teardown
@@ -34,7 +35,7 @@ Ending: TypeAlias = Checked | KediError
 class Job(Protocol):
     """What a task is for."""
 
-    async def work(self, attempt: Attempt) -> Checked | None:
+    def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
         """What each attempt does. None if it was stopped."""
 
     def ended(self, ending: Ending, stragglers: list[Work]) -> None: ...
@@ -51,16 +52,14 @@ class Parent(Protocol):
 class Task:
     """Moves through `lifecycle.TRANSITIONS`.
 
-    Its own Trio task only holds its nursery open and keeps its deadlines, so nothing can get that
-    stuck. Transitions are made by whoever brings the news: a sender, the last piece of work to end,
-    or that timer.
+    No transition waits for one of its Trio tasks, which may be stuck. They are made by whoever
+    brings the news: a sender, the last piece of work to end, or a deadline.
     """
 
     state = State.WORKING
     revision = 0
     teardown: Teardown | None = None
     nursery: trio.Nursery | None = None
-    _timer: trio.CancelScope | None = None
     _ending: Ending | None = None
     _kept: Service | None = None
 
@@ -95,20 +94,16 @@ class Task:
         for letter in first:
             self.mailbox.put(letter, counted=False)
         self._new_attempt()
-        nursery.start_soon(self._supervise, name=self._hooks.run_id)
+        self.set_timer()
+        nursery.start_soon(self._hold_nursery, name=self._hooks.run_id)
 
     @trio.lowlevel.enable_ki_protection
-    async def _supervise(self) -> None:
-        if self.done.is_set():
-            return
+    async def _hold_nursery(self) -> None:
+        # An attempt stays in it until its verdict, which starts the next, so it's never empty.
         async with trio.open_nursery() as self.nursery:
+            # Shielded because only a teardown ends a task, in order and in bounds.
+            self.nursery.cancel_scope.shield = True
             self.nursery.start_soon(self.attempt.run, self._job.work)
-            while not self.done.is_set():
-                # Shielded because only a teardown ends a task, and it needs this timer to.
-                with trio.CancelScope(shield=True) as self._timer:
-                    self.set_timer()
-                    await self.done.wait()
-                self._on_deadline()
 
     def _new_attempt(self) -> None:
         mailbox = Mailbox(self._hooks, self)
@@ -214,13 +209,12 @@ class Task:
                 self.set_timer()
 
     def set_timer(self) -> None:
-        if self._timer:
-            phase = self.teardown.deadline if self.teardown else math.inf
-            self._timer.deadline = min(self._deadline, phase)
+        phase = self.teardown.deadline if self.teardown else math.inf
+        deadlines().set(self, min(self._deadline, phase))
 
-    def _on_deadline(self) -> None:
+    def on_deadline(self) -> None:
         now = trio.current_time()
-        if now >= self._deadline and self.state is not State.ENDED:
+        if now >= self._deadline:
             error = SubagentTimeout(
                 f"{self.name} passed its deadline of {self._timeout:g} s. "
                 "Raise its timeout or give it less to do.",
@@ -229,6 +223,7 @@ class Task:
             self._stop(error, "the task timed out")
         if self.teardown and now >= self.teardown.deadline:
             self.teardown.on_deadline()
+        self.set_timer()
 
     def explain_timeout(self, report: str) -> None:
         if isinstance(self._ending, SubagentTimeout):
@@ -289,7 +284,8 @@ class Task:
 
     def _publish(self, ending: Ending) -> None:
         attempt, kept, self._kept = self.attempt, self._kept, None
-        self._ending = ending
+        self._ending, self._deadline = ending, math.inf
+        self.set_timer()
         self.mailbox.close()
         self.done.set()
         if kept and not kept.ended.is_set():  # Only after a failed redirect.

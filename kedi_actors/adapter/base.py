@@ -10,7 +10,7 @@ import trio
 
 from kedi_actors.bridge.host import Library, current_host
 from kedi_actors.bridge.sides import Side
-from kedi_actors.bridge.user_code import run_async
+from kedi_actors.bridge.user_code import run_async, runs_on_trio
 from kedi_actors.errors import ProfileError
 from kedi_actors.loop.turn import Turn, tool_loop
 from kedi_actors.loop.values import Request, Setup
@@ -19,6 +19,7 @@ from kedi_actors.runtime.backends import Backend
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.transcript import Reply
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 _loaded: set[str] = set()
@@ -100,13 +101,12 @@ class Adapter(Backend):
         self._alone = self._alone or KediRuntime([Profile("agent", adapter=self)])
         return self._alone
 
-    def _on_its_library(self, fn: Callable[[Any], Awaitable[T]], argument: object) -> Awaitable[T]:
-        if (self.library or host_library()) == "trio":
-            return fn(argument)
-        return self._on_asyncio(partial(fn, argument))
+    def _on_its_library(self, fn: Callable[[A], Awaitable[T]]) -> Callable[[A], Awaitable[T]]:
+        return fn if runs_on_trio(self.library) else partial(self._on_asyncio, fn)
 
-    async def _on_asyncio(self, fn: Callable[[], Awaitable[T]]) -> T:
-        return await (await event_loop("asyncio")).run(fn, f"the {self.name} adapter")
+    async def _on_asyncio(self, fn: Callable[[A], Awaitable[T]], argument: A) -> T:
+        loop = await event_loop("asyncio")
+        return await loop.run(partial(fn, argument), f"the {self.name} adapter")
 
 
 class ModelAdapter(Adapter):
@@ -121,7 +121,7 @@ class ModelAdapter(Adapter):
         return await current_host.get().call(self._on_its_library, self.respond, request)
 
     def drive(self, turn: Turn) -> Awaitable[None]:
-        return tool_loop(turn, partial(self._on_its_library, self.respond))
+        return tool_loop(turn, self._on_its_library(self.respond))
 
 
 class AgentAdapter(Adapter):
@@ -138,7 +138,7 @@ class AgentAdapter(Adapter):
         """
 
     def drive(self, turn: Turn) -> Awaitable[None]:
-        return self._on_its_library(self.run, turn)
+        return self._on_its_library(self.run)(turn)
 
 
 class _StandIn(Adapter):

@@ -42,15 +42,19 @@ class Host:
             and trio.lowlevel.current_trio_token() is self.token
         )
 
-    async def call(
+    def call(
         self, fn: Callable[..., Awaitable[T]], *args: Any, undo: Callable[[T], object] | None = None
-    ) -> T:
+    ) -> Awaitable[T]:
         """Await a Trio function at home. Cancellation reaches it, and waits for it to end.
 
         From afar, cancellation can land after it has returned. `undo` then gets its value.
         """
-        if self.at_home():
-            return await fn(*args)
+        # Not `async def`, which would add a frame to every parked task.
+        return fn(*args) if self.at_home() else self._call_from_afar(fn, args, undo)
+
+    async def _call_from_afar(
+        self, fn: Callable[..., Awaitable[T]], args: Any, undo: Callable[[T], object] | None
+    ) -> T:
         return await CrossLoopCall(self.token, functools.partial(fn, *args)).result(undo)
 
     def tell(self, fn: Callable[..., object], *args: Any) -> None:

@@ -63,4 +63,6 @@ class AttemptView(Backing, Protocol):
         """End the task, without waiting for an SDK to pass an exception on."""
 
     def deadline_paused(self) -> AbstractContextManager[None]: ...
-    def start_call(self, label: str, run: Callable[[], Awaitable[None]]) -> None: ...
+
+    def start_call(self, label: str, run: Callable[..., Awaitable[None]], *args: object) -> None:
+        """Start `run(*args, on_end)` in the attempt's nursery. It must call `on_end()` last."""

@@ -4,7 +4,7 @@ Late input, repairs and reminders are only more entries followed by another call
 never has to think about them.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Protocol
 
 import attrs
@@ -19,9 +19,14 @@ from kedi_actors.transcript import RESULT_TOOL, Reply
 REPAIRS = 2
 
 
-class Descendants(Protocol):
+class Agent(Protocol):
+    """The run, as its dialogue knows it."""
+
+    def take_turn(self, step: RequestStep) -> Awaitable[None]:
+        """Call the adapter."""
+
     def unobserved(self) -> str:
-        """Those that the model still has to wait for, listed for an error. Empty if none."""
+        """The children that the model still has to wait for, listed for an error. Empty if none."""
 
     async def join_children(self) -> None:
         """Cancel those that still run, and wait. Raises `CleanupTimeout`."""
@@ -32,19 +37,19 @@ class Dialogue:
     _run: RunContext
     _attempt: AttemptView
     _step: RequestStep
-    _below: Descendants
+    _agent: Agent
     _reminded: bool = False
     _nudged: bool = False
     _repairs: int = 0
 
-    async def run(self, call_adapter: Callable[[], Awaitable[None]]) -> Checked | None:
+    async def run(self) -> Checked | None:
         """The result, which must be published before any checkpoint. None if it was stopped."""
         attempt, step = self._attempt, self._step
         while not attempt.fence.cause:
             step.pass_over_answer()
             step.starting_over = False
             try:
-                await call_adapter()
+                await self._agent.take_turn(step)
             except Exception:  # An SDK may wrap what passes through it.
                 if not step.starting_over:
                     raise
@@ -67,7 +72,7 @@ class Dialogue:
             return None
         if not (result := await self._validate(answer) if self._run.output else self._read(answer)):
             return None
-        await self._below.join_children()
+        await self._agent.join_children()
         # No checkpoint from here on: a message is either seen now or refused as `task_finished`.
         attempt.fence.check()
         if attempt.mailbox:
@@ -76,7 +81,7 @@ class Dialogue:
         return result
 
     def _all_observed(self) -> bool:
-        if not (unobserved := self._below.unobserved()):
+        if not (unobserved := self._agent.unobserved()):
             return True
         if self._reminded or not self._can_ask_again():
             raise UnobservedWork(

@@ -4,16 +4,14 @@ A call takes its place before it's known whether it must run alone, since an app
 change that. Until it is known, the calls behind it wait.
 """
 
-import collections
-
 import attrs
 import trio
 
 
 @attrs.define(eq=False)
 class CallOrder:
-    _waiting: collections.deque["Place"] = attrs.Factory(collections.deque)
-    _running: set["Place"] = attrs.Factory(set)
+    _waiting: list["Place"] = attrs.Factory(list)
+    _running: int = 0
     _exclusive: bool = False
     """Whether the last call to be let in runs alone."""
 
@@ -28,17 +26,18 @@ class CallOrder:
             if not place._left:
                 if place._alone is None or (self._running and (place._alone or self._exclusive)):
                     return
-                self._running.add(place)
-                self._exclusive = place._alone
+                self._running += 1
+                self._exclusive, place._is_in = place._alone, True
                 if place._let_in is not None:
                     place._let_in.set()
-            self._waiting.popleft()
+            del self._waiting[0]
 
 
 @attrs.define(eq=False)
 class Place:
     _order: CallOrder
     _alone: bool | None = None
+    _is_in: bool = False
     _left: bool = False
     _let_in: trio.Event | None = None
 
@@ -50,12 +49,12 @@ class Place:
 
     async def wait(self) -> None:
         """Return when the settled call may run. Not a checkpoint if it already may, or has left."""
-        if not (self._left or self in self._order._running):
+        if not (self._left or self._is_in):
             self._let_in = trio.Event()
             await self._let_in.wait()
 
     def leave(self) -> None:
         """The call has ended, will never run, or is one that takes no turn."""
-        self._left = True
-        self._order._running.discard(self)
+        self._order._running -= self._is_in
+        self._is_in, self._left = False, True
         self._order._advance()

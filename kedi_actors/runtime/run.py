@@ -8,7 +8,6 @@ import contextvars
 import itertools
 import secrets
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import NamedTuple
 
 import attrs
@@ -192,14 +191,27 @@ class RunJob:
             key=above.key,
         )
 
-    async def work(self, attempt: Attempt) -> Checked | None:
-        context, profile = self.context, self.run.profile
+    def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
         current_caller.set(Caller(self.below, attempt.fence))
-        current_host.set(context.connection.host)
-        context.hooks.attempt_started(attempt.revision)
+        current_host.set(self.context.connection.host)
+        self.context.hooks.attempt_started(attempt.revision)
+        if not self.has_begun and (self._gate or self.context.conversation.stragglers):
+            return self._work_when_due(attempt)
+        return self._dialogue(attempt).run()
+
+    async def _work_when_due(self, attempt: Attempt) -> Checked | None:
+        with attempt.deadline_paused():
+            if stragglers := self.context.conversation.stragglers:
+                stragglers.on_empty = (ended := trio.Event()).set
+                await ended.wait()
+            if self._gate:
+                await self._gate()
+        attempt.fence.check()
+        return await self._dialogue(attempt).run()
+
+    def _dialogue(self, attempt: Attempt) -> Dialogue:
+        context, profile = self.context, self.run.profile
         if not self.has_begun:
-            if self._gate or context.conversation.stragglers:
-                await self._wait_to_begin(attempt)
             self.has_begun = True
             self._children = self._make_children(self) if profile.children else None
         tools = ToolContext(
@@ -216,25 +228,18 @@ class RunJob:
             background=context.connection.capabilities.supports_background,
         )
         meter = self._meter = Meter(context, attempt)
-        calls = self._calls = CallRunner(context, attempt, meter, self._toolbox, tools)
-        step = RequestStep(context, attempt, meter)
-        attempt.on_close = partial(self._close_attempt, meter, calls, tools)
-        call_adapter = partial(self._call_adapter, attempt, step, calls)
-        return await Dialogue(context, attempt, step, self).run(call_adapter)
+        self._calls = CallRunner(context, attempt, meter, self._toolbox, tools)
+        attempt.on_close = self._close_attempt
+        return Dialogue(context, attempt, RequestStep(context, attempt, meter), self)
 
-    async def _wait_to_begin(self, attempt: Attempt) -> None:
-        with attempt.deadline_paused():
-            if stragglers := self.context.conversation.stragglers:
-                stragglers.on_empty = (ended := trio.Event()).set
-                await ended.wait()
-            if self._gate:
-                await self._gate()
-        attempt.fence.check()
-
-    def _call_adapter(
-        self, attempt: Attempt, step: RequestStep, calls: CallRunner
-    ) -> Awaitable[None]:
-        context, profile = self.context, self.run.profile
+    def take_turn(self, step: RequestStep) -> Awaitable[None]:
+        context, profile, calls, attempt = (
+            self.context,
+            self.run.profile,
+            self._calls,
+            self.task.attempt,
+        )
+        assert calls
         conversation, connection, output = context.conversation, context.connection, context.output
         offer = context.offer(output, profile.has_own_tools or conversation.has_cut_result)
         facts = RunFacts(
@@ -253,8 +258,10 @@ class RunJob:
         )
         return profile.backend.drive(turn)
 
-    def _close_attempt(self, meter: Meter, calls: CallRunner, tools: ToolContext) -> None:
-        self._meter = self._calls = None
+    def _close_attempt(self) -> None:
+        meter, calls, self._meter, self._calls = self._meter, self._calls, None, None
+        assert meter and calls
+        tools = calls.context
         meter.abandon_request()
         calls.close()
         if self._children:

@@ -1,6 +1,6 @@
 """Running one attempt's tool calls, and seeing that each ends with a result in the transcript."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -29,8 +29,23 @@ _TOO_EARLY = f"Not taken. Call {RESULT_TOOL} alone, once your other calls have r
 
 @attrs.define(eq=False)
 class _Batch:
+    """Wakes its one waiter as its last call ends. An `Event` adds 4% to a parked task's memory."""
+
     running: int
-    ended: trio.Event = attrs.Factory(trio.Event)
+    _waiter: trio.lowlevel.Task | None = None
+
+    def wait(self) -> Awaitable[None]:
+        self._waiter = trio.lowlevel.current_task()
+        return trio.lowlevel.wait_task_rescheduled(self._abort)  # noqa: ASYNC105
+
+    def call_ended(self) -> None:
+        self.running -= 1
+        if self._waiter and not self.running:
+            trio.lowlevel.reschedule(self._waiter)
+
+    def _abort(self, raise_cancel: object) -> trio.lowlevel.Abort:
+        self._waiter = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 @attrs.define(eq=False)
@@ -39,30 +54,24 @@ class CallRunner:
     _attempt: AttemptView
     _meter: Meter
     _toolbox: Toolbox
-    _context: ToolContext
+    context: ToolContext
     _order: CallOrder | None = None
     open_calls: dict[Call, str] = attrs.Factory(dict)
     """Those with no result in the transcript, and the id that the adapter knows each by."""
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
-        asks_for_result = self._run.current_offer().has_result_tool
-        work = [call for call in calls if not (asks_for_result and call.name == RESULT_TOOL)]
-        begun, batch = self._start(work, None)
+        begun, batch = self._start([call for call in calls if not self._is_result(call)], None)
         if begun:
-            await batch.ended.wait()
+            await batch.wait()
         self._attempt.fence.check()
-        outcomes = iter(begun)
-        return [
-            self._too_early(call)
-            if asks_for_result and call.name == RESULT_TOOL
-            else shown(next(outcomes).outcome())
-            for call in calls
-        ]
+        return self._results(calls, iter(begun))
 
+    @trio.lowlevel.enable_ki_protection
     async def approve(self, request: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult:
         [call], batch = self._start([request], partial(self._toolbox.gate, risk))
         try:
-            await batch.ended.wait()
+            await batch.wait()
             self._attempt.fence.check()
         except BaseException:
             call.started = False  # The backend never hears that it was allowed.
@@ -83,7 +92,7 @@ class CallRunner:
             conversation.add(attrs.evolve(result, call_id=request.id, tool_name=request.name))
 
     def use_worker(self, worker: Worker) -> None:
-        self._context.worker = worker
+        self.context.worker = worker
 
     def close(self) -> None:
         """The attempt's teardown is over. What hasn't ended is cut off, and may yet end late."""
@@ -106,16 +115,20 @@ class CallRunner:
         self._order = self._order or CallOrder()
         calls, batch = [], _Batch(len(requests))
         for request in requests:
-            call = Call(run.conversation.take_up(request), self._context, self._order.join())
+            call = Call(run.conversation.take_up(request), self.context, self._order.join())
             calls.append(call)
             self.open_calls[call] = request.id
             run.hooks.call_started(call.request, attempt.revision)
-            attempt.start_call(f"tool {request.name!r}", partial(self._run_call, call, gate, batch))
+            attempt.start_call(f"tool {request.name!r}", self._run_call, call, gate, batch)
         return calls, batch
 
     @trio.lowlevel.enable_ki_protection
     async def _run_call(
-        self, call: Call, gate: Callable[[Call], Awaitable[None]] | None, batch: _Batch
+        self,
+        call: Call,
+        gate: Callable[[Call], Awaitable[None]] | None,
+        batch: _Batch,
+        on_end: Callable[[], None],
     ) -> None:
         current_call.set(call)
         if not self._attempt.closed:
@@ -136,9 +149,8 @@ class CallRunner:
             self._record(call)
             self._record_late(call)
         call.place.leave()
-        batch.running -= 1
-        if not batch.running:
-            batch.ended.set()
+        batch.call_ended()
+        on_end()
 
     def _record(self, call: Call) -> None:
         if self.open_calls.pop(call, None) is not None:
@@ -152,6 +164,15 @@ class CallRunner:
         if call.on_late_result and call.result:
             call.on_late_result = None
             self._run.conversation.add(call.result)
+
+    def _is_result(self, call: ToolCall) -> bool:
+        return call.name == RESULT_TOOL and self._run.current_offer().has_result_tool
+
+    def _results(self, calls: Sequence[ToolCall], begun: Iterator[Call]) -> list[ToolResult]:
+        return [
+            self._too_early(call) if self._is_result(call) else shown(next(begun).outcome())
+            for call in calls
+        ]
 
     def _too_early(self, call: ToolCall) -> ToolResult:
         self.report(result := ToolResult(call.id, _TOO_EARLY, "failed", call.name))

@@ -288,7 +288,7 @@ async def play(commands, random, patch):
     for job in jobs:
         world.audit_transcript(job.transcript, job._run.conversation.id)
     assert runtime.statistics().tasks == ()
-    assert trio.lowlevel.current_statistics().tasks_living <= tasks
+    assert trio.lowlevel.current_statistics().tasks_living <= tasks + 1  # It keeps deadlines.
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
