@@ -35,6 +35,7 @@ class Connection:
     """A local model has no name, and is free."""
     slots: Slots | None
     may_force_calls: bool = True
+    needs_input_apart: bool = False
 
 
 @attrs.frozen(eq=False)

@@ -45,6 +45,11 @@ class ProviderError(Exception):
         said = self.message.lower().replace(" ", "_")
         return self.status in (400, 404, 422) and "tool_choice" in said
 
+    @property
+    def refuses_order_of_roles(self) -> bool:
+        """A server that applies a chat template may report its objection as a 500."""
+        return "after role" in self.message or "roles must alternate" in self.message
+
 
 def pause(error: ProviderError, failures: int) -> float | None:
     """The seconds to wait before the next try, or None to give up."""

@@ -34,6 +34,7 @@ from kedi_actors.transcript import (
     ToolResult,
     render,
 )
+from kedi_actors.transcript.rendering import with_input_apart
 
 MALFORMED_CALLS = 2
 RESULT_RECEIVED = "Received. If anything else follows, take it into account and answer again."
@@ -78,6 +79,7 @@ class RequestStep:
     answer: Reply | None = None
     """The last reply, for as long as it stands as the model's answer."""
     starting_over: bool = False
+    _messages: tuple[Message, ...] = ()
     _failures: int = 0
     _malformed: int = 0
 
@@ -89,9 +91,13 @@ class RequestStep:
         self._check_for_last_request()
         run, waiting = self._run, self._waiting()
         offer, conversation = run.current_offer(), run.conversation
+        messages = render([*conversation.entries, *waiting], run.connection.format, offer.digest)
+        self._messages = (
+            with_input_apart(messages) if run.connection.needs_input_apart else messages
+        )
         return Draft(
             offer.instructions,
-            render([*conversation.entries, *waiting], run.connection.format, offer.digest),
+            self._messages,
             (*conversation.not_carried(), *waiting),
             offer.tools,
             offer.has_result_tool and run.connection.may_force_calls,
@@ -152,6 +158,10 @@ class RequestStep:
             return False
         if forced and error.refuses_forced_calls:
             self._run.connection.may_force_calls = False
+            self._start_over()
+        misordered = forced is not None and error.refuses_order_of_roles
+        if misordered and with_input_apart(self._messages) != self._messages:
+            self._run.connection.needs_input_apart = True
             self._start_over()
         self._failures += 1
         if (seconds := retries.pause(error, self._failures)) is None:

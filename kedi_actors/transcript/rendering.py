@@ -7,6 +7,7 @@
   be signed, and only if something follows it in its reply.
 - A call's name, id and arguments have a form that every provider accepts.
 - A large result is cut.
+- For a provider that takes no input straight after results, a short reply comes between them.
 
 An entry is rendered the same way every time, so each request begins as the one before it did and a
 provider's cache can serve that part.
@@ -86,6 +87,17 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
     if results or inputs:
         messages.append(Prompt(results, tuple(inputs)))
     return tuple(messages)
+
+
+def with_input_apart(messages: Iterable[Message]) -> tuple[Message, ...]:
+    """Mistral's models insist on this. Others are spared words that they never said."""
+    apart: list[Message] = []
+    for each in messages:
+        if isinstance(each, Prompt) and each.results and each.inputs:
+            apart += [Prompt(each.results), Reply("OK."), Prompt(inputs=each.inputs)]
+        else:
+            apart.append(each)
+    return tuple(apart)
 
 
 def _replayed(

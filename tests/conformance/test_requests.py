@@ -74,6 +74,20 @@ async def test_each_request_begins_as_the_one_before_it_did(scenario, backend):
             assert "cache_control" in after.body or "cache_control" in last_block
 
 
+@pytest.mark.wire("chat")
+async def test_a_redirect_reaches_a_model_that_takes_no_input_straight_after_a_result(scenario):
+    tools = Tools()
+    script = scenario.profile("reviewer", Call("scan"), READ, "Fine.", tools=tools.all)
+    script.like_mistral = True
+    async with scenario.running("reviewer") as job:
+        await tools.scanning.wait()
+        await job.send(REDIRECT, interrupt=True)
+        assert (await job.wait()).output == "Fine."
+    story = [TASK, "effects unknown", REDIRECT, "text of a.py"]
+    assert order(script.requests[-1], *story) == story
+    assert len(script.requests) == 4  # It's refused only once.
+
+
 async def test_a_result_is_asked_for_in_words_where_a_call_cannot_be_forced(scenario, backend):
     script = scenario.profile("reviewer", "Seven.", backend.result(7))
     script.refuses_forcing = True
@@ -89,4 +103,4 @@ async def test_no_tool_is_sent_in_strict_mode(scenario, backend):
     await scenario.run("reviewer", output_type=int)
     default = backend.wire == "responses"  # There, a tool that doesn't say is strict.
     tools = [each.get("function", each) for each in script.requests[0].body["tools"]]
-    assert [bool(each.get("strict", default)) for each in tools] == [False] * 3
+    assert {bool(each.get("strict", default)) for each in tools} == {False}

@@ -1,16 +1,18 @@
 """The steps that answer one system prompt, and the requests that they have had."""
 
 from collections import deque
+from itertools import pairwise
 
 from .arrivals import Arrivals
 from .steps import Status
 
 
 class Script:
-    def __init__(self, key, steps, window=None, refuses_forcing=False):
+    def __init__(self, key, steps, window=None, refuses_forcing=False, like_mistral=False):
         self.key = key
         self.window = window
         self.refuses_forcing = refuses_forcing
+        self.like_mistral = like_mistral
         self._steps = deque(steps)
         self._arrivals = Arrivals()
 
@@ -29,6 +31,8 @@ class Script:
     def next_step(self, protocol, request):
         if self.refuses_forcing and request.forces_a_call:
             return Status(400, message="This tool_choice is not supported for this model.")
+        if self.like_mistral and ("result", "user") in pairwise(i.kind for i in request.items):
+            return Status(400, message="Unexpected role 'user' after role 'tool'")
         if self.window is not None and (tokens := request.size // 4) > self.window:
             message = protocol.TOO_LONG.format(self.window, tokens)
             return Status(400, message=message, error_code="context_length_exceeded")

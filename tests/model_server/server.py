@@ -50,9 +50,10 @@ class ModelServer:
         `str`, a `Call`, a list of those, a `Reply`, a `Status`, a `Hold`, or a function from the
         request to a step. A function in last place repeats for ever.
 
-        The model may have a `window` of so many tokens, at four bytes each, and with
-        `refuses_forcing` it takes no forced tool choice. Either 400 spends no step, and isn't
-        among `refusals`, since a client can't know beforehand.
+        The model may have a `window` of so many tokens, at four bytes each. With
+        `refuses_forcing` it takes no forced tool choice, and `like_mistral` no user message
+        straight after a result. Such a 400 spends no step, and isn't among `refusals`, since a
+        client can't know beforehand.
         """
         with self._lock:
             self._scripts[key] = script = Script(key, steps, **model)
