@@ -125,10 +125,8 @@ class RequestStep:
             reply = self._record(reply)
         self._meter.end_request(reply.tokens)
         self._attempt.fence.check()
-        if reply.finish == "malformed_call" and self._malformed < MALFORMED_CALLS:
-            self._malformed += 1
-            run.conversation.add(Notice(_MALFORMED))
-            self._start_over()
+        if reply.finish == "malformed_call":
+            self._ask_for_call_again()
         if problem := _CUT_SHORT.get(reply.finish):
             quoted = text.json_line(text.shorten(reply.text, 1024))
             reason = f" It said: {quoted}" if reply.finish == "refusal" and reply.text else ""
@@ -159,6 +157,8 @@ class RequestStep:
         if forced and error.refuses_forced_calls:
             self._run.connection.may_force_calls = False
             self._start_over()
+        if forced is not None and "tool_use_failed" in error.message:  # Groq's 400.
+            self._ask_for_call_again()
         misordered = forced is not None and error.refuses_order_of_roles
         if misordered and with_input_apart(self._messages) != self._messages:
             self._run.connection.needs_input_apart = True
@@ -211,6 +211,13 @@ class RequestStep:
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
         origin = run.connection.format, run.current_offer().digest
         return run.conversation.add_reply(Reply(parts, reply.tokens, reply.finish, *origin))
+
+    def _ask_for_call_again(self) -> None:
+        """Returns only if the model has had all of its chances."""
+        if self._malformed < MALFORMED_CALLS:
+            self._malformed += 1
+            self._run.conversation.add(Notice(_MALFORMED))
+            self._start_over()
 
     def _check_for_last_request(self) -> None:
         run = self._run
