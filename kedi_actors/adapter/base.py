@@ -118,7 +118,7 @@ class ModelAdapter(Adapter):
 
     async def ask(self, request: Request) -> Reply:
         """For an adapter that wraps this one: from Trio or asyncio, `respond` where it belongs."""
-        return await current_host.get().call(self._on_its_library, self.respond, request)
+        return await current_host.get().call(self._on_its_library(self.respond), request)
 
     def drive(self, turn: Turn) -> Awaitable[None]:
         return tool_loop(turn, self._on_its_library(self.respond))
