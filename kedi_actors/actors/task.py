@@ -62,6 +62,7 @@ class Task:
     nursery: trio.Nursery | None = None
     _ending: Ending | None = None
     _kept: Service | None = None
+    _published: trio.Event | None = None
 
     def __init__(
         self,
@@ -76,7 +77,6 @@ class Task:
         self._timeout, self._cleanup_timeout = timeout, cleanup_timeout
         self._deadline = trio.current_time() + timeout
         self.mailbox = Mailbox(hooks, self, accepts_input)
-        self.done = trio.Event()
         self.children: dict[Task, None] = {}
         """Live tasks directly below, whether the model or a tool's own scope started them."""
 
@@ -112,6 +112,15 @@ class Task:
         if nursery := self.nursery:  # In the task's own context, whoever brought the news.
             context = nursery.parent_task.context.copy()
             context.run(nursery.start_soon, self.attempt.run, self._job.work)
+
+    async def wait(self) -> None:
+        """Until it has ended."""
+        if self.state is State.ENDED:
+            await trio.lowlevel.checkpoint()
+            return
+        if self._published is None:
+            self._published = trio.Event()
+        await self._published.wait()
 
     def keep(self, serve: Serve[Any]) -> Service:
         """Its backend's lasting resource, which runs beside its attempts and ends with the last."""
@@ -287,7 +296,8 @@ class Task:
         self._ending, self._deadline = ending, math.inf
         self.set_timer()
         self.mailbox.close()
-        self.done.set()
+        if self._published is not None:
+            self._published.set()
         if kept and not kept.ended.is_set():  # Only after a failed redirect.
             attempt.ledger.adopt(kept.work)
             kept.scope.cancel()
@@ -312,7 +322,7 @@ class Task:
         for child in children:
             child.cancel(why)
         for child in children:
-            await child.done.wait()
+            await child.wait()
         endings = (child._ending for child in children)
         return next((each for each in endings if isinstance(each, CleanupTimeout)), None)
 

@@ -57,7 +57,7 @@ class Invocation:
             scope.inheritance,
             account=_OwnRuns(account.run_id, scope.profile, account, None, None, None),
             # The run adds the profile's policy itself, so it starts from what is above the scope.
-            ceiling=(caller.below() if caller else self._profiles[scope.profile].state).ceiling,
+            ceiling=(caller.job.below() if caller else self._profiles[scope.profile].state).ceiling,
         )
         return attrs.evolve(
             scope,

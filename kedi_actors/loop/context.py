@@ -64,8 +64,6 @@ class Offer:
 
 @attrs.define(eq=False)
 class RunContext:
-    name: str
-    """For errors: its profile and its id."""
     run_id: str
     connection: Connection
     offer: Callable[[Output | None, bool], Offer]
@@ -81,6 +79,11 @@ class RunContext:
     wrap_up_notice: Notice | None = None
     wrapped_up: bool = False
     """A request has carried that notice."""
+
+    @property
+    def name(self) -> str:
+        """For errors."""
+        return f"{self.hooks.subagent!r} ({self.run_id})"
 
     def current_offer(self) -> Offer:
         return self.offer(self.output, self.conversation.has_cut_result)

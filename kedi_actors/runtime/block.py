@@ -17,7 +17,7 @@ from kedi_actors.observe.events import RunState
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
 from kedi_actors.runtime.owner import Owner
-from kedi_actors.runtime.profiles import ResolvedProfile, confine
+from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Inheritance, current_caller, new_run_id
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.runtime.state import RuntimeState
@@ -110,13 +110,13 @@ class Block:
         caller, parent = current_caller.get(), self._parent
         if caller:
             caller.fence.check()
-        above = caller.below() if caller else Inheritance(ceiling=self._state.ceiling)
+        above = caller.job.below() if caller else Inheritance(ceiling=self._state.ceiling)
         above = attrs.evolve(above, key=self._key) if self._key else above
         hooks = Hooks(new_run_id(), above.run_id, "host", parent.profile.name if parent else "")
         if parent:  # Then the scope is itself a run of that profile, with Python as its model.
             profile, run_id, budget = parent.profile, hooks.run_id, parent.as_root.budget
             account = Account(run_id, profile.name, above.account, profile.max_agents, None, budget)
-            ceiling = confine(above.ceiling, profile)
+            ceiling = parent.ceiling_below(above.ceiling)
             above = attrs.evolve(above, run_id=run_id, account=account, ceiling=ceiling)
             hooks.state("started")
         owner = Owner(

@@ -89,7 +89,7 @@ class SubagentTask:
         run, host = self._run, self._owner.host
         if self._called_from_inside():
             raise SubagentError(f"A tool of {run.name} can't wait for it to end.", run.run_id)
-        await host.call(run.done.wait)
+        await host.call(run.wait)
         host.tell(self._owner.observe, run.run_id)
         if stored := self._owner.stored:
             await host.call(stored.saved, run)
@@ -154,9 +154,9 @@ class SubagentTask:
         if superseded or self._called_from_inside():
             await trio.lowlevel.cancel_shielded_checkpoint()
         else:
-            await run.done.wait()
+            await run.wait()
         return first
 
     def _called_from_inside(self) -> bool:
         caller = current_caller.get()
-        return caller is not None and self._run.run_id in caller.below().ancestors
+        return caller is not None and self._run.run_id in caller.job.below().ancestors

@@ -20,7 +20,7 @@ from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
-from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig, confine
+from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig
 from kedi_actors.runtime.run import Inheritance, Place, Run, RunJob, current_caller, new_run_id
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import current_call
@@ -113,7 +113,7 @@ class Owner:
                 f"Profile {name!r}: Dynamic workflows can't nest, and this would run beneath "
                 f'{above.workflow}. Give one of them workflow="delegate".'
             )
-        ceiling = confine(above.ceiling, profile.profile)
+        ceiling = profile.ceiling_below(above.ceiling)
         config = profile.as_child if self.profile else profile.as_root
         # Only now is it known what the run inherits, which may come from another runtime.
         budgets = above.account.budgets() if above.account else ()
@@ -167,7 +167,6 @@ class Owner:
         run = Run(run_id, resolved, conversation, output)
         hooks = Hooks(run_id, above.run_id, backend.name, profile.name)
         context = RunContext(
-            run.name,
             run_id,
             connection,
             config.toolbox.offer,
@@ -192,15 +191,14 @@ class Owner:
             above=above,
             toolbox=config.toolbox,
             parent=self.mailbox.reference(Sender(run_id, profile.name)),
-            make_children=self._owner_below,
-            on_end=self._run_ended,
+            starter=self,
             gate=start.gate,
         )
         accepts_input = backend.capabilities.supports_live_input
         job.task = Task(
             job, hooks, above.task, config.timeout, state.cleanup_timeout, accepts_input
         )
-        run.reference, run.done = job.task.mailbox.reference(), job.task.done
+        run.reference = job.task.mailbox.reference()
         self.runs[run_id] = self._unobserved[run_id] = run
         self.live[run] = state.live[job] = None
         first = conversation.begin_run(run_id, task, resuming=start.resuming)
@@ -222,7 +220,7 @@ class Owner:
             after.conversation.check_continuable(after.run_id, is_child=self.profile is not None)
         return after.conversation
 
-    def _owner_below(self, job: RunJob) -> "Owner":
+    def owner_below(self, job: RunJob) -> "Owner":
         """The owner through which a run's model delegates."""
         assert job.task.nursery
         profile = job.run.profile
@@ -241,7 +239,7 @@ class Owner:
             runs=job.run.conversation.kept(Owner, dict),
         )
 
-    def _run_ended(self, run: Run) -> None:
+    def run_ended(self, run: Run) -> None:
         del self.live[run]
         if self.stored:
             self.stored.ended(run)

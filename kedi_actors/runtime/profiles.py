@@ -69,12 +69,27 @@ class ResolvedProfile:
     as_root: RunConfig
     sources: tuple[ToolSource, ...]
     state: RuntimeState
+    _ceiling: tuple[Ceiling, Ceiling] | None = None
     _connection: Connection | None = None
     _connecting: tuple[Host, trio.Lock] | None = None
 
     @property
     def has_own_tools(self) -> bool:
         return bool(self.profile.tools or self.profile.mcp or self.profile.skills)
+
+    def ceiling_below(self, above: Ceiling) -> Ceiling:
+        """For a run that is about to start. A link in its cwd may have moved since the last one."""
+        if self._ceiling and self._ceiling[0] is above:
+            return self._ceiling[1]
+        ceiling = above.narrowed(self.profile, real_path)
+        if (cwd := ceiling.cwd) is None:
+            self._ceiling = above, ceiling
+        elif not (os.path.isdir(cwd) and real_path(cwd) == cwd):  # noqa: PTH112
+            raise ProfileError(
+                f"{self.profile.name!r} can't start in {str(cwd)!r}, which is not a folder, or has "
+                "been replaced by a link. Create it, or correct the profile's cwd."
+            )
+        return ceiling
 
     async def connect(self, host: Host) -> Connection:
         """On first use, and again under a new host. Not a checkpoint after that."""
@@ -261,14 +276,3 @@ def _resolve(
         sources=(McpSource(profile.mcp),) if profile.mcp else (),
         state=state,
     )
-
-
-def confine(above: Ceiling, profile: Profile) -> Ceiling:
-    """The ceiling for a run that is about to start. A link may have moved since the last one."""
-    ceiling = above.narrowed(profile, real_path)
-    if (cwd := ceiling.cwd) and not (os.path.isdir(cwd) and real_path(cwd) == cwd):  # noqa: PTH112
-        raise ProfileError(
-            f"{profile.name!r} can't start in {str(cwd)!r}, which is not a folder, or has been "
-            "replaced by a link. Create it, or correct the profile's cwd."
-        )
-    return ceiling

@@ -8,7 +8,7 @@ import contextvars
 import itertools
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import attrs
 import trio
@@ -79,7 +79,7 @@ class Place(NamedTuple):
 class Caller(NamedTuple):
     """The attempt that some code, such as a tool's, is part of."""
 
-    below: Callable[[], Inheritance]
+    job: "RunJob"
     fence: Fence
 
 
@@ -101,7 +101,6 @@ class Run:
     reference: Reference = attrs.field(init=False)
     job: "RunJob | None" = None
     """While it's live."""
-    done: trio.Event = attrs.field(init=False)
     outcome: SubagentResult | KediError | None = None
     ended_as: int = 0
     """Its place in the order in which runs ended."""
@@ -146,6 +145,10 @@ class Run:
             return self.outcome.transcript[self.began_at :]
         return Transcript(self.conversation.entries[self.began_at :])
 
+    def wait(self) -> Awaitable[None]:
+        """Until it has its outcome."""
+        return self.job.task.wait() if self.job else trio.lowlevel.checkpoint()  # noqa: ASYNC105
+
     def cancel(self, why: str) -> bool:
         return self.job is not None and self.job.task.cancel(why)
 
@@ -156,6 +159,13 @@ class Run:
         if self.job and not receipt.reason and not (context := self.job.context).wrap_up_asked:
             context.wrap_up_asked, context.wrap_up_notice, context.wrapped_up = True, None, False
         return receipt
+
+
+class Starter(Protocol):
+    """The owner, as a run knows it."""
+
+    def owner_below(self, job: "RunJob") -> Children: ...
+    def run_ended(self, run: Run) -> None: ...
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -169,8 +179,7 @@ class RunJob:
     _above: Inheritance
     _toolbox: Toolbox
     _parent: Reference
-    _make_children: Callable[["RunJob"], Children]
-    _on_end: Callable[[Run], None]
+    _starter: Starter
     _gate: Callable[[], Awaitable[object]] | None
     """What it waits for before it begins."""
     has_begun: bool = False
@@ -192,7 +201,7 @@ class RunJob:
         )
 
     def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
-        current_caller.set(Caller(self.below, attempt.fence))
+        current_caller.set(Caller(self, attempt.fence))
         current_host.set(self.context.connection.host)
         self.context.hooks.attempt_started(attempt.revision)
         if not self.has_begun and (self._gate or self.context.conversation.stragglers):
@@ -213,9 +222,9 @@ class RunJob:
         context, profile = self.context, self.run.profile
         if not self.has_begun:
             self.has_begun = True
-            self._children = self._make_children(self) if profile.children else None
+            self._children = self._starter.owner_below(self) if profile.children else None
         tools = ToolContext(
-            name=context.name,
+            subagent=self.run.subagent,
             revision=attempt.revision,
             fence=attempt.fence,
             inbox=attempt.mailbox,
@@ -307,7 +316,7 @@ class RunJob:
         context.hooks.run_ended(run.outcome, run.status, revision, usage)
         run.job = None
         del state.live[self]
-        self._on_end(run)
+        self._starter.run_ended(run)
 
     def statistics(self) -> tuple[TaskStatistics, bool, bool]:
         run, task, meter = self.run, self.task, self._meter

@@ -167,7 +167,7 @@ class _Completions:
     async def _wait_for_an_ending(self) -> None:
         await trio.lowlevel.checkpoint()
         while self._running and not self._ended:
-            if ended := [run for run in self._running if run.done.is_set()]:
+            if ended := [run for run in self._running if run.outcome]:
                 self._running.difference_update(ended)
                 self._ended = sorted(ended, key=lambda run: -run.ended_as)
             else:

@@ -269,8 +269,7 @@ def _run_of(
         run.outcome.transcript = transcript
     hooks = Hooks(run.run_id, None, profile.backend.name, run.subagent)
     (mailbox := Mailbox(hooks, NoAttempt(record.revision))).close()
-    run.reference, run.done = mailbox.reference(), trio.Event()
-    run.done.set()
+    run.reference = mailbox.reference()
     return run
 
 

@@ -1,6 +1,7 @@
 """The body of a host tool: the user's function, run where it belongs, here or in a worker."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -27,7 +28,7 @@ class Body:
 
     def __call__(self, call: CallRecord, arguments: dict[str, Any]) -> Awaitable[None]:
         current_call.set(call)
-        label = f"tool {self._name!r}"
+        label = sys.intern(f"tool {self._name!r}")
         if not self._is_async:
             return run_in_thread(partial(self._call, call, arguments), label)
         if runs_on_trio(self._library):

@@ -5,12 +5,11 @@ come between a result and the record of it.
 """
 
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
-import trio
 
 from kedi_actors import text
 from kedi_actors.actors.lifecycle import Status
@@ -49,13 +48,12 @@ class Child(Protocol):
     @property
     def reference(self) -> Reference: ...
     @property
-    def done(self) -> trio.Event: ...
-    @property
     def outcome(self) -> SubagentResult | KediError | None: ...
     @property
     def own_transcript(self) -> Transcript:
         """Without the earlier turns of its conversation."""
 
+    def wait(self) -> Awaitable[None]: ...
     def cancel(self, why: str) -> bool: ...
 
 
@@ -89,7 +87,7 @@ class SentMessage:
 class ToolContext:
     """What the tools of one attempt share."""
 
-    name: str
+    subagent: str
     revision: int
     fence: Fence
     inbox: Inbox
@@ -104,7 +102,7 @@ class ToolContext:
     worker: Worker | None = None
     started: dict[Child, bool] = attrs.Factory(dict)
     """The attempt's children, and whether the model has been given each one's outcome."""
-    sent: list[SentMessage] = attrs.Factory(list)
+    sent: tuple[SentMessage, ...] = ()
 
     async def start(
         self, subagent: str, task: str, output: Output | None, after: str | None = None
@@ -123,7 +121,7 @@ class ToolContext:
     def send(self, to: str, reference: Reference, message: str, interrupt: bool) -> Receipt:
         receipt = reference.send(message, self.fence, interrupt=interrupt)
         if receipt.message_id:
-            self.sent.append(SentMessage(to, message, receipt.message_id, reference))
+            self.sent += (SentMessage(to, message, receipt.message_id, reference),)
         return receipt
 
 
@@ -169,7 +167,8 @@ class Call:
         else:
             return
         if not BaseExceptionGroup("", [error]).subgroup(KeyboardInterrupt):
-            logger.warning("In %s, %s raised:", self.context.name, name, exc_info=error)
+            where = self.context.subagent, self.context.fence.run_id
+            logger.warning("In %r (%s), %s raised:", *where, name, exc_info=error)
 
     def end(self, words: str, status: Any) -> None:
         self.result = self._as_result(words, status)

@@ -82,9 +82,9 @@ async def wait_subagent(
     """Get a run's result, waiting up to timeout seconds. If it's still running, wait again."""
     child, inbox = _child(call, run_id), call.context.inbox
     with trio.move_on_after(math.inf if timeout is None else timeout):
-        while not (child.done.is_set() or inbox):
+        while not (child.outcome or inbox):
             await inbox.news()
-    if child.done.is_set():
+    if child.outcome:
         return _collect(call, child)
     call.context.fence.check()  # A stop is about to end the child, so "running" would mislead.
     return _handle(child) | {"input_available": bool(inbox)}
@@ -94,7 +94,7 @@ async def cancel_subagent(call: Call, run_id: str) -> Reply:
     """Stop a run. Call wait_subagent afterwards."""
     child = _child(call, run_id)
     cancelled = child.cancel("its parent asked for that")
-    await child.done.wait()
+    await child.wait()
     return _handle(child) | {"cancelled": cancelled}
 
 
@@ -133,8 +133,8 @@ async def _run(
     if background:
         return _handle(child)
     call.progress = f"It had started {child.run_id}."
-    if not child.done.is_set():  # Else a cancellation could land on a finished result.
-        await child.done.wait()
+    if child.outcome is None:  # Else a cancellation could land on a finished result.
+        await child.wait()
     return _collect(call, child)
 
 

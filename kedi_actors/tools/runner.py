@@ -1,5 +1,6 @@
 """Running one attempt's tool calls, and seeing that each ends with a result in the transcript."""
 
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -119,7 +120,9 @@ class CallRunner:
             calls.append(call)
             self.open_calls[call] = request.id
             run.hooks.call_started(call.request, attempt.revision)
-            attempt.start_call(f"tool {request.name!r}", self._run_call, call, gate, batch)
+            attempt.start_call(
+                sys.intern(f"tool {request.name!r}"), self._run_call, call, gate, batch
+            )
         return calls, batch
 
     @trio.lowlevel.enable_ki_protection

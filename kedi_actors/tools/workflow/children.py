@@ -56,7 +56,7 @@ class Children:
         self._context.children.observe(
             child.run_id
         )  # The workflow waits, as a model has no way to.
-        await child.done.wait()
+        await child.wait()
         if isinstance(outcome := child.outcome, SubagentResult):
             return _as_dict(outcome)
         if isinstance(outcome, BudgetExceeded):
@@ -78,11 +78,11 @@ class Children:
 
     async def join(self) -> None:
         """Cancel those still running and wait. If this is cancelled, a teardown has taken over."""
-        pending = [child for child in self._started if not child.done.is_set()]
+        pending = [child for child in self._started if child.outcome is None]
         for child in pending:
             child.cancel("its workflow ended")
         for child in pending:
-            await child.done.wait()
+            await child.wait()
         if stuck := [c.name for c in pending if isinstance(c.outcome, CleanupTimeout)]:
             raise CleanupTimeout(f"{', '.join(stuck)} {_FAILURES[CleanupTimeout]}.")
 
