@@ -88,9 +88,9 @@ class Attempt:
     def deadline_paused(self) -> AbstractContextManager[None]:
         return self._supervisor.deadline_paused()
 
-    async def keep(self, serve: Serve[Any]) -> Any:
+    def keep(self, serve: Serve[Any]) -> Service:
         self.fence.check()
-        return await self._supervisor.keep(serve).offered()
+        return self._supervisor.keep(serve)
 
     @contextmanager
     def native_stop(self, stop: Stop) -> Iterator[None]:

@@ -1,11 +1,14 @@
 """All that is needed to write an adapter. docs/writing-adapters.md shows how.
 
 Subclass `ModelAdapter` for a model that answers one request at a time, or `AgentAdapter` for an SDK
-that has a loop of its own. The bundled adapters use nothing of the runtime but what is here.
+that has a loop of its own. `RemoteAdapter` runs either kind in another process. The bundled
+adapters use nothing of the runtime but what is here.
 """
 
 from kedi_actors import text
 from kedi_actors.adapter.base import Adapter, AgentAdapter, ModelAdapter, event_loop, host_library
+from kedi_actors.adapter.remote import RemoteAdapter, serve_worker
+from kedi_actors.adapter.remote.messages import Link
 from kedi_actors.bridge.job import cancel_with
 from kedi_actors.bridge.sides import Side
 from kedi_actors.bridge.threads import run_in_thread
@@ -52,6 +55,7 @@ __all__ = [
     "Finish",
     "Input",
     "LazyAdapter",
+    "Link",
     "Message",
     "ModelAdapter",
     "ModelName",
@@ -61,6 +65,7 @@ __all__ = [
     "Peer",
     "Prompt",
     "ProviderError",
+    "RemoteAdapter",
     "Reply",
     "Request",
     "Setup",
@@ -82,5 +87,6 @@ __all__ = [
     "process_tree",
     "redacted",
     "run_in_thread",
+    "serve_worker",
     "text",
 ]

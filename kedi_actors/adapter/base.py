@@ -49,7 +49,8 @@ class Adapter(Backend):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__ != __name__ and not any("name" in vars(base) for base in cls.__mro__):
+        is_base = cls.__module__.startswith("kedi_actors.adapter.")
+        if not is_base and not any("name" in vars(base) for base in cls.__mro__):
             cls.name = cls.__name__
 
     @property

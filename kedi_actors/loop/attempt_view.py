@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
-from kedi_actors.bridge.service import Serve
+from kedi_actors.bridge.service import Serve, Service
 from kedi_actors.errors import KediError, ScopeClosed
 from kedi_actors.transcript import Input
 
@@ -45,7 +45,7 @@ class Inbox(Protocol):
 class Backing(Protocol):
     """For an adapter whose agent is a process of its own."""
 
-    async def keep(self, serve: Serve[Any]) -> Any: ...
+    def keep(self, serve: Serve[Any]) -> Service: ...
     def native_stop(self, stop: Stop) -> AbstractContextManager[None]: ...
 
 

@@ -171,7 +171,7 @@ class Turn:
 
         It outlives attempts. When the task ends it's cancelled, and joined like any other work.
         """
-        offer: T = await self._host.call(self._backing.keep, serve)
+        offer: T = await self._host.call(lambda: self._backing.keep(serve).offered())
         return offer
 
     def native_stop(self, stop: Stop) -> AbstractContextManager[None]:
@@ -179,6 +179,11 @@ class Turn:
         if not self._host.at_home():
             raise TypeError('A native stop must be registered on Trio. Set library = "trio".')
         return self._backing.native_stop(stop)
+
+
+def ends_of(turn: Turn) -> tuple[Requests, Calls, Backing]:
+    """What `turn` talks to, for serving a turn that is taken in another process. Trio only."""
+    return turn._requests, turn._calls, turn._backing
 
 
 async def tool_loop(turn: Turn, respond: Callable[[Request], Awaitable[Reply]]) -> None:

@@ -159,6 +159,12 @@ _reaper = _Reaper()
 os.register_at_fork(after_in_child=lambda: _Reaper.__init__(_reaper))
 
 
+def wait_until_ended() -> None:
+    """Block until all commands that were told to end have, in a process that is about to die."""
+    while _reaper.quiet_looks:
+        time.sleep(0.001)
+
+
 def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

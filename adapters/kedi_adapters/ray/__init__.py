@@ -1,22 +1,16 @@
-"""Another adapter, and a profile's tools, run in a Ray actor.
-
-    the owner                                       the worker
-    driver ── seat ── remote_attempt ── link ═══ actor ── session ── proxy_port ── the adapter
-
-A task has one `seat`, which has one worker at a time. The two sides exchange `messages` in order,
-so whatever the worker did before it says `Stopped` has reached the owner by then.
-"""
+"""Another adapter, and a profile's tools, run in a Ray actor."""
 
 from typing import Any
 
 from kedi_actors import ProfileError
 from kedi_actors.adapter import (
     Adapter,
-    AgentAdapter,
     LazyAdapter,
-    ModelName,
+    Link,
+    RemoteAdapter,
     Setup,
-    Turn,
+    describe,
+    run_in_thread,
 )
 from kedi_adapters.a2a import A2AAdapter
 
@@ -34,7 +28,7 @@ _RESERVED = {
 }
 
 
-class RayAdapter(AgentAdapter):
+class RayAdapter(RemoteAdapter):
     """Runs `adapter` and the profile's tools in a Ray actor, one for each task.
 
     `actor_options` are Ray's own, such as `num_cpus`, `resources` and `runtime_env`. It uses the
@@ -42,16 +36,10 @@ class RayAdapter(AgentAdapter):
     """
 
     name = extra = "ray"
-    library = "trio"
 
     def __init__(self, adapter: Adapter | LazyAdapter, **actor_options: Any) -> None:
-        inner: object = adapter.resolve() if isinstance(adapter, LazyAdapter) else adapter
-        if not isinstance(inner, Adapter) or isinstance(inner, RayAdapter):
-            raise ProfileError(
-                f"RayAdapter takes the adapter to run in the worker, not {inner!r}. "
-                "Write RayAdapter(PydanticAdapter())."
-            )
-        if isinstance(inner, A2AAdapter):
+        super().__init__(adapter)
+        if isinstance(self.inner, A2AAdapter):
             raise ProfileError(
                 "An A2A agent runs elsewhere already, and killing a worker wouldn't stop it. "
                 "Use the A2AAdapter without RayAdapter."
@@ -60,29 +48,35 @@ class RayAdapter(AgentAdapter):
             raise ProfileError(
                 f"A worker lives and dies with its task, so {min(reserved)} can't be set. Drop it."
             )
-        super().__init__(inner.model)
-        self._inner, self._options = inner, actor_options
-        self.name = f"ray:{inner.name}"
-        self.capabilities = inner.capabilities
-        self.takes_model, self.has_shell = inner.takes_model, inner.has_shell
+        self._options = actor_options
 
-    @property
-    def format(self) -> str:
-        return self._inner.format
+    async def connect(self, setup: Setup) -> bytes:
+        await self.load("kedi_adapters.ray.link")
+        from kedi_adapters.ray import cluster, link
 
-    def identify(self, model: object) -> ModelName | None:
-        return self._inner.identify(model)
+        try:
+            link.actors(self._options)
+        except (TypeError, ValueError) as error:
+            raise ProfileError(
+                f"Ray refuses the actor options of profile {setup.profile!r}: {error}"
+            ) from None
+        packed = await super().connect(setup)
+        try:
+            # Not charged: Ray is the process's, whichever attempt happens to need it first.
+            await run_in_thread(cluster.ensure_started, "starting Ray", charged=False)
+        except Exception as error:
+            raise ProfileError(
+                f"Profile {setup.profile!r} needs Ray, which didn't start: {describe(error)}. "
+                "Call ray.init() yourself before the first run."
+            ) from error
+        return packed
 
-    def max_tools(self, model: object) -> int | None:
-        return self._inner.max_tools(model)
+    async def start_worker(self) -> Link:
+        from kedi_adapters.ray import link
 
-    # The owner holds resume state pickled, so it loads the inner SDK only for a state file.
+        return await link.ActorLink.start(link.actors(self._options))
 
-    async def connect(self, setup: Setup) -> Any:
-        await self.load("kedi_adapters.ray.driver")
-        from kedi_adapters.ray.driver import RayDriver
+    def pack(self, value: object) -> bytes:
+        from kedi_adapters.ray.packing import pack
 
-        return await RayDriver.connect(self._inner, self._options, setup)
-
-    async def run(self, turn: Turn) -> None:
-        await turn.connection.run(turn)
+        return pack(value)

@@ -14,10 +14,10 @@ import attrs
 import ray
 import trio
 
+from kedi_actors.adapter.remote.messages import Failure
 from kedi_adapters import RayAdapter
-from kedi_adapters.ray.actor import KediWorker
-from kedi_adapters.ray.link import Hiring
-from kedi_adapters.ray.packing import Failure
+from kedi_adapters.ray.link import ActorLink, KediWorker, call
+from kedi_adapters.ray.packing import pack
 
 _idle = []
 
@@ -27,46 +27,44 @@ class LendingAdapter(RayAdapter):
         super().__init__(adapter)
         self._env = env
 
-    async def connect(self, setup, host):
+    async def connect(self, setup):
         stubs = {name: await _stub_for(body) for name, body in setup.bodies.items()}
-        driver = await super().connect(attrs.evolve(setup, bodies=stubs), host)
-        return attrs.evolve(driver, hiring=_Lending(_LENT, self._env))
+        return await super().connect(attrs.evolve(setup, bodies=stubs))
+
+    async def start_worker(self):
+        link = _idle.pop() if _idle else await _LentLink.start(_LENT)
+        await call(link._actor.prepare, self._env)
+        return link
 
 
 class _Lent(KediWorker):
+    def __init__(self):
+        self._last = None
+
     def prepare(self, env):
         os.environ.update(env)
-        self._has_quit = False
+        if self._last:  # Its reader is still waiting.
+            self._inbox.put(pack(("abort",)))
+            self._outbox.get()
+        super().__init__()
+
+    def post(self, messages):
+        self._last = messages[-1] if messages else self._last
+        super().post(messages)
 
     def can_be_lent(self):
-        return self._has_quit and self._outbox.empty()
-
-    def _close(self):
-        self._has_quit = True
-        super()._close()
+        return pickle.loads(self._last or pack(())) == ("quit",) and self._outbox.empty()
 
 
 _LENT = ray.remote(_Lent).options(max_concurrency=3, resources={"far": 1})
 
 
-@attrs.frozen
-class _Lending(Hiring):
-    _env: dict
-
-    async def hire(self):
-        actor = _idle.pop() if _idle else await super().hire()
-        await _get(actor.prepare.remote(self._env))
-        return actor
-
-    async def dismiss(self, actor):
-        if "PYTEST_RAY_FRESH" not in os.environ and await _get(actor.can_be_lent.remote()):
-            _idle.append(actor)
+class _LentLink(ActorLink):
+    async def kill(self):
+        if "PYTEST_RAY_FRESH" not in os.environ and await call(self._actor.can_be_lent):
+            _idle.append(self)
         else:
-            await super().dismiss(actor)
-
-
-async def _get(reference):
-    return await trio.to_thread.run_sync(ray.get, reference)
+            await super().kill()
 
 
 async def _stub_for(body):
@@ -103,7 +101,7 @@ async def _play(body, stream):
             else:
                 result = await trio.to_thread.run_sync(body._fn, arguments)
         except Exception as error:
-            result = Failure.of(error)
+            result = Failure.of(error, pack)
         with trio.CancelScope(shield=True):
             await stream.send_all(pickle.dumps(result))
         nursery.cancel_scope.cancel()

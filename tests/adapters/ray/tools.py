@@ -15,11 +15,16 @@ import sniffio
 import trio
 
 from kedi_actors import KediRuntime, Profile, current_run, tool
-from kedi_actors.adapter import Adapter
-from kedi_actors.observe.events import new_message_id
-from kedi_actors.models.local import LocalModel, Response
-from kedi_actors.port import ToolCall
+from kedi_actors.adapter import (
+    AgentAdapter,
+    CallerCancelled,
+    ProviderError,
+    Reply,
+    ToolCall,
+    new_id,
+)
 from kedi_actors.testing import ScriptedAdapter
+from kedi_actors.testing.model import LocalModel, Request
 from kedi_adapters import RayAdapter
 
 _LOCK = threading.Lock()  # It can't be pickled, so a tool that uses it must be imported.
@@ -34,9 +39,26 @@ class Obedient(LocalModel):
     """Makes the calls that the latest input lists, and answers with every result so far."""
 
     async def respond(self, request):
-        if request.messages[-1].kind == "user" and (calls := json.loads(request.user_texts[-1])):
-            return Response(calls=[ToolCall(new_message_id(), *call) for call in calls])
-        return Response(text=json.dumps([result.text for result in request.results]))
+        asked = Request.of(request)
+        if asked.messages[-1].kind == "user" and (
+            calls := json.loads(request.messages[-1].texts[-1])
+        ):
+            return Reply([ToolCall(new_id(), *call) for call in calls])
+        return Reply(json.dumps([result.text for result in asked.results]))
+
+
+class Unreliable(LocalModel):
+    """Needs a retry and then a fresh start before it answers, unless it's told to give up."""
+
+    tries = 0
+
+    async def respond(self, request):
+        self.tries += 1
+        if request.messages[0].text == "Give up.":
+            raise CallerCancelled("https://example.test/?key=hunter2 said so")
+        if self.tries == 1:
+            raise ProviderError("Busy.", 429, {"retry-after": "0"})
+        return Reply(f"Try {self.tries}.", finish="paused" if self.tries == 2 else "stop")
 
 
 def on_ray(**options):
@@ -94,6 +116,24 @@ def block(port: int, spawn: bool = False, freeze: bool = False) -> str:
 
 
 @tool(risk="read_only")
+def daemonize(port: int) -> str:
+    """Start a process that has neither its parent nor its group, and block."""
+    command = ["sh", "-c", "setsid sleep 600 >/dev/null & echo $!"]
+    orphan = int(subprocess.run(command, stdout=subprocess.PIPE, env={}, check=True).stdout)
+    with socket.create_connection(("127.0.0.1", port)) as line:
+        line.sendall(json.dumps([orphan]).encode())
+        return line.recv(100).decode()
+
+
+@tool(risk="read_only", library="trio")
+async def run_a_command(port: int) -> None:
+    command = subprocess.Popen(["sleep", "600"])  # noqa: ASYNC220
+    async with await trio.open_tcp_stream("127.0.0.1", port) as line:
+        await line.send_all(json.dumps([os.getpid(), command.pid]).encode())
+        await trio.sleep_forever()
+
+
+@tool(risk="read_only")
 def traced() -> None:
     from opentelemetry import trace
 
@@ -107,6 +147,7 @@ def spill() -> None:
 
 
 TOOLS = [spill, where, library, on_asyncio, echo, leave, start_a_run, block, traced]
+TOOLS += [daemonize, run_a_command]
 
 
 @attrs.frozen
@@ -141,10 +182,10 @@ async def open_switchboard():
                 line.socket.close()
 
 
-class Harness(Adapter):
+class Harness(AgentAdapter):
     """Keeps a resource and has a native stop, which fails if the task says so."""
 
-    name, needs_stand_in = "harness", False
+    name, library = "harness", "trio"
 
     def __init__(self, log):
         super().__init__()
@@ -162,39 +203,59 @@ class Harness(Adapter):
         finally:
             self.note("closed")
 
-    async def connect(self, setup, host):
-        return self.drive
-
-    async def drive(self, port):
+    async def run(self, turn):
         async def stop():
             await trio.lowlevel.checkpoint()
             self.note("asked to stop")
-            port.save((port.state or 0) + 1)
-            if order.text == "Refuse.":
+            turn.save_session((turn.run.session or 0) + 1)
+            if order == "Refuse.":
                 raise OSError("no answer")
 
-        await port.keep(self.serve)
-        with port.native_stop(stop):
-            *_, order = inputs = await port.take_input()
-            await port.admit_request()
-            port.confirm_delivery([each.id for each in inputs])
-            if order.text == "Answer.":
-                return f"Stopped {port.state} times."
+        async def respond():
+            if order == "Answer.":
+                return Reply(f"Stopped {turn.run.session} times.")
+            return Reply([ToolCall(new_id(), "where")])
+
+        await turn.keep(self.serve)
+        with turn.native_stop(stop):
+            request = await turn.next_request()
+            order = request.inputs[-1].text
+            if turn.is_answer(reply := await turn.send(request, respond)):
+                return
             try:
-                await port.call_tools([ToolCall(new_message_id(), "where", {})])
+                await turn.run_calls(reply.calls)
                 await trio.sleep_forever()
             finally:
                 self.note("driver ended")
 
 
-class Traced(ScriptedAdapter):
+class Clinging(Obedient):
+    """Keeps a resource that blocks as it closes."""
+
+    def __init__(self, port):
+        super().__init__()
+        self._port = port
+
+    async def serve(self, offer):
+        try:
+            offer(None)
+            await trio.sleep_forever()
+        finally:
+            block(self._port)
+
+    async def drive(self, turn):
+        await turn.keep(self.serve)
+        await super().drive(turn)
+
+
+class Traced(Obedient):
     """Sets up an SDK in its worker that batches spans into a file, and makes one."""
 
     def __init__(self, path):
-        super().__init__(Obedient())
+        super().__init__()
         self._path = path
 
-    async def connect(self, setup, host):
+    async def connect(self, setup):
         from opentelemetry import trace
         from opentelemetry.sdk.trace import TracerProvider, export
 
@@ -204,10 +265,9 @@ class Traced(ScriptedAdapter):
         )
         trace.set_tracer_provider(provider := TracerProvider())
         provider.add_span_processor(export.BatchSpanProcessor(exporter, schedule_delay_millis=1e6))
-        drive = await super().connect(setup, host)
 
-        async def traced_drive(port):
-            trace.get_tracer("test").start_span("in the adapter").end()
-            return await drive(port)
+    async def respond(self, request):
+        from opentelemetry import trace
 
-        return traced_drive
+        trace.get_tracer("test").start_span("in the adapter").end()
+        return await super().respond(request)

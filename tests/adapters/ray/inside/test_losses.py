@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from kedi_actors import KediRuntime, Profile, SubagentFailed
+from kedi_actors.adapter import ToolResult
 from tests.adapters.ray.cluster import add_node
 from tests.adapters.ray.inside.processes import gone
 from tests.adapters.ray.tools import TOOLS, on_ray, plan, results
@@ -41,6 +42,23 @@ async def test_a_loss_mid_tool_fails_one_task_and_keeps_what_finished(cluster, b
     assert failure.value.__cause__.finished == (("echo", "Paid."),)
     assert events.states(job) == ["started", "failed"]
     await gone(worker)
+
+
+async def test_a_resume_goes_on_from_what_a_lost_worker_had_finished(board):
+    profile = Profile("agent", adapter=on_ray(), tools=TOOLS, approval="allow")
+    async with KediRuntime([profile]).subagents() as agents:
+        job = await agents.start("agent", plan(("echo", {"words": "Paid."}), board.block()))
+        _, [worker] = await board.blocked()
+        os.kill(worker, signal.SIGKILL)
+        with pytest.raises(SubagentFailed) as failure:
+            await job.wait()
+
+        paid, cut = await results(await job.resume(plan()))
+
+    recorded = [each.text for each in failure.value.transcript if isinstance(each, ToolResult)]
+    assert recorded == [paid, cut]
+    assert paid == "Paid."
+    assert "effects unknown" in cut
 
 
 @pytest.mark.parametrize("whose", ["the application's", "its own"])

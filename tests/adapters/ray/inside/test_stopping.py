@@ -5,8 +5,9 @@ import trio.testing
 
 from kedi_actors import KediRuntime, Profile
 from kedi_actors.testing import ScriptedAdapter
+from kedi_adapters import RayAdapter
 from tests.adapters.ray.inside.processes import gone, is_alive
-from tests.adapters.ray.tools import TOOLS, Obedient, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Clinging, Obedient, on_ray, plan, results
 
 BOUND = 1000
 
@@ -60,3 +61,36 @@ async def test_a_frozen_worker_below_a_local_parent_does_not_prevent_its_redirec
         [cut] = await results(job)
     assert "effects unknown" in cut
     await gone(*pids)
+
+
+async def test_a_cut_off_call_has_its_command_ended_and_keeps_its_worker(board):
+    async with runtime().subagents() as agents:
+        job = await agents.start("agent", plan(("run_a_command", {"port": board.port})))
+        _, [worker, command] = await board.blocked()
+        await job.send(plan(board.block()), interrupt=True)
+        line, [same_worker] = await board.blocked()
+        assert (same_worker, is_alive(command)) == (worker, False)
+        await line.send_all(b"Done.")
+        await job.wait()
+
+
+async def test_a_killed_worker_takes_the_daemon_of_its_stuck_tool_with_it(board, clock):
+    async with runtime().subagents() as agents:
+        job = await agents.start("agent", plan(("daemonize", {"port": board.port})))
+        _, [orphan] = await board.blocked()
+        await job.send(plan(), interrupt=True)
+        clock.jump(BOUND)
+        await job.wait()
+        assert not is_alive(orphan)
+
+
+async def test_a_backend_that_will_not_close_is_killed_with_its_worker(board, clock):
+    adapter = RayAdapter(Clinging(board.port))
+    kedi = KediRuntime([Profile("agent")], adapter=adapter, cleanup_timeout=BOUND)
+    async with kedi.subagents() as agents:
+        job = await agents.start("agent", plan())
+        _, [worker] = await board.blocked()
+        await trio.testing.wait_all_tasks_blocked()
+        clock.jump(BOUND)
+        assert await results(job) == []
+    await gone(worker)

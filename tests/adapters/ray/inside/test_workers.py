@@ -13,12 +13,13 @@ from kedi_actors import (
     KediRuntime,
     Profile,
     ProfileError,
+    SubagentCancelled,
     SubagentFailed,
     observe_agent_events,
 )
 from kedi_adapters import RayAdapter
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.tools import TOOLS, Harness, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Harness, Unreliable, on_ray, plan, results
 from tests.programs import run_program
 
 
@@ -37,9 +38,11 @@ async def test_tools_run_in_the_worker_once_the_owner_has_approved_them(tmp_path
     calls.append("spill")
     async with KediRuntime([profile], adapter=on_ray()).subagents() as agents:
         job = await agents.start("agent", plan(*calls))
-        where, echoed, library, run_id, left, started, spilt = await results(job)
+        where, _, library, run_id, left, started, spilt = await results(job)
 
     where = json.loads(where)
+    # The model is shown only a part of so large a result.
+    [echoed] = [each.text for each in job.transcript if getattr(each, "tool_name", "") == "echo"]
     assert where["pid"] != os.getpid()
     assert (where["run_id"], where["revision"], where["cwd"]) == (job.run_id, 0, str(tmp_path))
     assert "echo" in asked
@@ -82,6 +85,14 @@ async def test_a_harness_is_stopped_natively_and_killed_only_if_that_fails(tmp_p
 
     lines = [line for line in log.read_text().splitlines() if line != "driver ended"]
     assert lines == ["started", "asked to stop", "asked to stop", "started", "closed"]
+
+
+async def test_errors_mean_the_same_on_both_sides():
+    runtime = KediRuntime([Profile("agent")], adapter=RayAdapter(Unreliable()))
+
+    assert (await runtime.run("agent", "Go.")).output == "Try 3."
+    with pytest.raises(SubagentCancelled, match=r"key=\*\*\* said so"):
+        await runtime.run("agent", "Give up.")
 
 
 async def test_a_module_that_the_worker_lacks_fails_the_task_with_the_remedy(tmp_path, monkeypatch):

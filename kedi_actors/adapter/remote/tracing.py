@@ -26,6 +26,8 @@ def adopt(carrier: Carrier) -> None:
 
 def flush() -> None:
     """A worker is killed rather than left to exit, so its SDK gets no other chance to export."""
-    trace = sys.modules.get("opentelemetry.trace")
-    if trace and hasattr(provider := trace.get_tracer_provider(), "force_flush"):
-        provider.force_flush()
+    if sdk := sys.modules.get("opentelemetry.sdk.trace"):
+        from opentelemetry import trace
+
+        if isinstance(provider := trace.get_tracer_provider(), sdk.TracerProvider):
+            provider.force_flush()
