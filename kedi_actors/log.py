@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from kedi_actors.redaction import redact
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -25,7 +27,15 @@ class _GuardedLogger(logging.LoggerAdapter[logging.Logger]):
                 traceback.print_exc()
 
 
+def _redact_traceback(record: logging.LogRecord) -> bool:
+    """Formatters print `exc_text` if it's set. The exception itself stays in `exc_info`."""
+    if record.exc_info and (error := record.exc_info[1]):
+        record.exc_text = redact("".join(traceback.format_exception(error))).rstrip("\n")
+    return True
+
+
 logger = _GuardedLogger(logging.getLogger("kedi_actors"))
+logger.logger.addFilter(_redact_traceback)
 
 
 def guarded(hook: Callable[P, R]) -> Callable[P, R | None]:
