@@ -79,26 +79,19 @@ class RemoteAdapter(AgentAdapter):
     def _pack_profile(self, setup: Setup) -> bytes:
         inner, setup = copy.copy(self.inner), attrs.evolve(setup, settings=dict(setup.settings))
         vars(inner).pop("_alone", None)  # The runtime behind its `invoke`.
-        try:
-            return self.pack(
-                (inner, setup)
-            )  # As one, so that tools which share an object still do.
-        except Exception as error:
-            raise ProfileError(
-                f"Profile {setup.profile!r} can't be sent to a worker, because "
-                f"{self._culprit(inner, setup)} can't be pickled: {describe(error)}. "
-                "Name models by string, and have tools open their own clients, files and locks."
-            ) from error
-
-    def _culprit(self, inner: Backend, setup: Setup) -> str:
-        parts = {"its model": setup.model, "one of its settings": setup.settings}
-        tools = {f"the tool {name!r}": body for name, body in setup.bodies.items()}
-        for name, part in {**parts, "its adapter": inner, **tools}.items():
+        parts: dict[str, object] = {f"the tool {n!r}": b for n, b in setup.bodies.items()}
+        parts |= {"its model": setup.model, "one of its settings": setup.settings}
+        # Each part is tried alone, to name it, and then all go as one, so that they keep sharing.
+        for name, part in {**parts, "its adapter": (inner, setup)}.items():
             try:
-                self.pack(part)
-            except Exception:
-                return name
-        return "a part of it"
+                packed = self.pack(part)
+            except Exception as error:
+                raise ProfileError(
+                    f"Profile {setup.profile!r} can't be sent to a worker, because {name} can't be "
+                    f"pickled: {describe(error)}. Name models by string, and have tools open their "
+                    "own clients, files and locks."
+                ) from error
+        return packed
 
 
 def serve_worker(receive: Callable[[], bytes], send: Callable[[bytes], object], pack: Pack) -> None:

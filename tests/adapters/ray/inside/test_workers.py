@@ -17,9 +17,9 @@ from kedi_actors import (
     SubagentFailed,
     observe_agent_events,
 )
-from kedi_adapters import RayAdapter
+from kedi_adapters import PydanticAdapter, RayAdapter
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.tools import TOOLS, Harness, Unreliable, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Harness, Obedient, Unreliable, on_ray, plan, results
 from tests.programs import run_program
 
 
@@ -85,6 +85,14 @@ async def test_a_harness_is_stopped_natively_and_killed_only_if_that_fails(tmp_p
 
     lines = [line for line in log.read_text().splitlines() if line != "driver ended"]
     assert lines == ["started", "asked to stop", "asked to stop", "started", "closed"]
+
+
+async def test_a_stand_in_runs_in_the_worker_as_its_adapter_would_run_it():
+    profile = Profile("agent", tools=TOOLS, model=Obedient())
+    async with KediRuntime([profile], adapter=RayAdapter(PydanticAdapter())).subagents() as agents:
+        [where] = await results(await agents.start("agent", plan("where")))
+
+    assert json.loads(where)["pid"] != os.getpid()
 
 
 async def test_errors_mean_the_same_on_both_sides():
