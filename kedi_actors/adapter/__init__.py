@@ -23,6 +23,7 @@ from kedi_actors.loop.values import (
     ToolSpec,
     edit_notice,
 )
+from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.mcp_server import redacted
 from kedi_actors.policy.prices import ModelName
 from kedi_actors.processes import process_tree
@@ -68,6 +69,7 @@ __all__ = [
     "RemoteAdapter",
     "Reply",
     "Request",
+    "Risk",
     "Setup",
     "Side",
     "Text",

@@ -50,15 +50,21 @@ class Offer:
 
     @classmethod
     def of(
-        cls, instructions: str, model: str, tools: Sequence[ToolSpec], result: Output | None
+        cls,
+        instructions: str,
+        model: str,
+        tools: Sequence[ToolSpec],
+        output: Output | None,
+        through_a_tool: bool,
     ) -> "Offer":
-        """`result` is what to ask for through a tool, if anything."""
-        if result:
+        if result := output if through_a_tool else None:
             tools = [*tools, ToolSpec(RESULT_TOOL, _RESULT_TOOL_DESCRIPTION, result.envelope)]
             # Not every provider can be made to call a tool, so it's also asked for in words.
             instructions = f"{instructions}\n\nFinish by calling {RESULT_TOOL}.".lstrip()
         described = [(tool.name, tool.description, tool.parameters) for tool in tools]
-        whole = json.dumps([model, instructions, described])
+        # An adapter that asks for it in another way may put it in the instructions.
+        schema = [output.envelope] if output and not result else []
+        whole = json.dumps([model, instructions, described, *schema])
         return cls(instructions, tuple(tools), bool(result), digest(whole), len(whole))
 
 

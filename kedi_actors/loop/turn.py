@@ -155,6 +155,7 @@ class Turn:
         """Record what became of a call that the backend ran, or answered, by itself.
 
         Give the call as `unasked` if no reply or `approve` has told of it. It isn't charged.
+        For one that a stop interrupted, give the status "cut_off" and no text.
         """
         self._host.tell(self._calls.report, result, unasked)
 

@@ -250,7 +250,8 @@ class RunJob:
         )
         assert calls
         conversation, connection, output = context.conversation, context.connection, context.output
-        offer = context.offer(output, profile.has_own_tools or conversation.has_cut_result)
+        may_cut = profile.has_own_tools or profile.backend.has_shell or conversation.has_cut_result
+        offer = context.offer(output, may_cut)
         facts = RunFacts(
             context.run_id,
             conversation.id,

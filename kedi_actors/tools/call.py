@@ -32,6 +32,10 @@ ERROR_BYTES = 8 * 1024
 current_call: contextvars.ContextVar[CallRecord] = contextvars.ContextVar("kedi_call")
 
 
+def cut_off(cause: str | None) -> str:
+    return f"Cut off while running, because {cause or 'its backend stopped'}: effects unknown."
+
+
 class Child(Protocol):
     """A run, as the model that started it knows it."""
 
@@ -184,8 +188,7 @@ class Call:
         return self._as_result(self._cut_off(), "cut_off")
 
     def _cut_off(self) -> str:
-        cause = self.context.fence.cause
-        return f"Cut off while running, because {cause}: effects unknown. {self.progress}".rstrip()
+        return f"{cut_off(self.context.fence.cause)} {self.progress}".rstrip()
 
     def _as_result(self, words: str, status: Any) -> ToolResult:
         if self.edited is not None and self.started:

@@ -18,7 +18,7 @@ from kedi_actors.loop.order import CallOrder
 from kedi_actors.loop.values import Worker
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.graph import suggest
-from kedi_actors.tools.call import Call, ToolContext, current_call
+from kedi_actors.tools.call import Call, ToolContext, current_call, cut_off
 from kedi_actors.tools.toolbox import Toolbox
 from kedi_actors.transcript import RESULT_TOOL, ToolCall, ToolResult
 from kedi_actors.transcript.rendering import shown
@@ -80,6 +80,8 @@ class CallRunner:
         return call.outcome() if call.approved is None else call.approved
 
     def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None:
+        if result.status == "cut_off" and not result.text:
+            result = attrs.evolve(result, text=cut_off(self._attempt.fence.cause))
         for call, known_as in list(self.open_calls.items()):
             if result.call_id == known_as:
                 call.end(result.text, result.status)
@@ -144,7 +146,8 @@ class CallRunner:
                 await tools[name].run(call)
             else:
                 offered = [spec.name for spec in self._run.current_offer().tools]
-                call.fail(f"There is no tool named {name!r}. {suggest(name, offered)}")
+                hint = f" {suggest(name, offered)}" if offered else ""  # A backend may have others.
+                call.fail(f"There is no tool named {name!r}.{hint}")
         except BaseException as error:  # A tool that calls sys.exit() fails only itself.
             if is_failure(error):
                 call.crash(error)

@@ -69,6 +69,6 @@ class Toolbox:
         @functools.lru_cache(maxsize=16)
         def offer(output: Output | None, paging: bool) -> Offer:
             offered = [spec for spec in specs if paging or spec.name != PAGING_TOOL]
-            return Offer.of(instructions, model, offered, output if through_a_tool else None)
+            return Offer.of(instructions, model, offered, output, through_a_tool)
 
         return offer
