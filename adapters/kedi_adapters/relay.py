@@ -1,7 +1,7 @@
 """The relay: a loopback HTTP server that is a harness's only way to the provider.
 
 Claude Code and Codex make requests that no hook or setting holds back, so each waits here until
-the port has admitted it. The process has only a token for the relay, and no key to show a shell.
+the runtime has admitted it. The process has only a token for the relay, and no key to show a shell.
 """
 
 import functools
@@ -15,11 +15,16 @@ import attrs
 import h11
 import trio
 
+from kedi_actors.adapter import Request, Turn
+from kedi_adapters.provider import Json
+
 Headers: TypeAlias = Iterable[tuple[str, str]]
 
 
 @attrs.define(eq=False)
-class Request:
+class Relayed:
+    """An HTTP request from the harness, which waits until it's answered or dropped."""
+
     target: str
     headers: dict[str, str]
     """Without the token."""
@@ -39,14 +44,25 @@ class Request:
         self._answer = content, headers, status
         self._answered.set()
 
+    def stream(self, events: Iterable[Json], headers: Headers = ()) -> None:
+        content = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+        self.answer(content.encode(), [*headers, ("content-type", "text/event-stream")])
+
     def drop(self) -> None:
         """Hang up, unless it has been answered."""
         self._answered.set()
 
 
+def offered_tools(body: Json, request: Request, turn: Turn) -> Json:
+    """A harness is told of every tool at its start, but some are offered only on need."""
+    later = {spec.name for spec in turn.run.tools} - {spec.name for spec in request.tools}
+    kept = [tool for tool in body.get("tools") or () if tool.get("name") not in later]
+    return {"tools": kept} if body.get("tools") else {}
+
+
 @attrs.frozen
 class Relay:
-    _receive: Callable[[Request], None]
+    _receive: Callable[[Relayed], None]
     token: str = attrs.field(factory=secrets.token_hex, repr=False)
     """Other users of the machine can reach the port, and mustn't reach the provider by it."""
 
@@ -66,7 +82,7 @@ class Relay:
                 if request._answer:
                     await _write(http, stream, *request._answer)
 
-    async def _read(self, http: h11.Connection, stream: trio.SocketStream) -> Request | None:
+    async def _read(self, http: h11.Connection, stream: trio.SocketStream) -> Relayed | None:
         target, headers, content = "", {}, bytearray()
         while True:
             match event := http.next_event():
@@ -82,7 +98,7 @@ class Relay:
                 case h11.Data():
                     content += event.data
                 case h11.EndOfMessage():
-                    return Request(target, headers, bytes(content))
+                    return Relayed(target, headers, bytes(content))
                 case _:
                     return None
 

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import pydantic
 
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup
 
 S = TypeVar("S", bound=pydantic.BaseModel)
 

@@ -16,8 +16,8 @@ from typing import Annotated, Literal, TypeAlias
 import attrs
 import pydantic
 
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup
 from kedi_adapters import credentials, git, toolchains
 
 Right: TypeAlias = Literal["deny", "read", "write"]

@@ -26,9 +26,7 @@ class Backend:
 
     @property
     def wire(self):
-        """The protocol of its requests, or None if another program builds them."""
-        if self.adapter.name in ("claude", "codex"):
-            return None
+        """The protocol of its requests."""
         return {CHAT: "chat", RESPONSES: "responses", MESSAGES: "messages"}.get(self.model)
 
     @contextmanager

@@ -16,7 +16,9 @@ WIRE_ONLY = [
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): only for adapters with each supports_<name>")
-    config.addinivalue_line("markers", "wire(*protocols): only where our own code builds requests")
+    config.addinivalue_line(
+        "markers", "wire(*protocols): only for adapters that speak one of these"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -94,8 +94,11 @@ async def test_a_result_is_asked_for_in_words_where_a_call_cannot_be_forced(scen
     assert (await scenario.run("reviewer", output_type=int)).output == 7
     *_, asked, repair = script.requests
     assert sum(request.forces_a_call for request in script.requests) <= 1
-    assert "submit_result" in asked.system
-    assert "submit_result" in repair.items[-1].text
+    if scenario.adapter.uses_result_tool:
+        assert "submit_result" in asked.system
+        assert "submit_result" in repair.items[-1].text
+    else:
+        assert "final_result" in asked.system
 
 
 async def test_no_tool_is_sent_in_strict_mode(scenario, backend):

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from kedi_actors.adapter import Risk
 from kedi_adapters import git
 from kedi_adapters.workspace import Workspace
 
@@ -29,7 +30,7 @@ class Confinement:
         """Claude Code's own folder, where it puts an output that is too long to show."""
         return self.workspace.scratch / "config"
 
-    def risk(self, tool: str) -> str:
+    def risk(self, tool: str) -> Risk:
         if tool == SHELL:
             return "sensitive" if self.read_only else "mutating"
         return "mutating" if tool in WRITERS else "read_only"

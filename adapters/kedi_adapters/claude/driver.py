@@ -2,12 +2,10 @@
 
 import attrs
 
-from kedi_actors.bridge.host import Host
-from kedi_actors.port import Answer, Port, Setup
+from kedi_actors.adapter import Setup, Turn
 from kedi_adapters.claude.exchange import Exchange
 from kedi_adapters.claude.harness import open_harness
 from kedi_adapters.claude.launch import Launch
-from kedi_adapters.claude.session import Session
 from kedi_adapters.provider import Provider, key_in, missing_key
 
 
@@ -17,19 +15,16 @@ class ClaudeDriver:
     _provider: Provider
 
     @classmethod
-    async def connect(cls, setup: Setup, host: Host) -> "ClaudeDriver":
+    async def connect(cls, setup: Setup) -> "ClaudeDriver":
         launch, credential = await Launch.checked(setup), _credential(setup.profile)
         default = "https://api.anthropic.com"
-        return cls(launch, await Provider.open(host, "ANTHROPIC_BASE_URL", default, credential))
+        return cls(launch, await Provider.open("ANTHROPIC_BASE_URL", default, credential))
 
-    async def __call__(self, port: Port) -> Answer:
-        exchange = Exchange(port, self._provider, port.state or Session())
-        await exchange.close_calls({})
+    async def run(self, turn: Turn) -> None:
+        messages = (await turn.next_request()).messages
         try:
-            while True:
-                async with open_harness(self._launch, port, exchange.session) as harness:
-                    if (answer := await exchange.run(harness)) is not None:
-                        return answer
+            async with open_harness(self._launch, turn, messages) as harness:
+                return await Exchange(turn, self._provider, harness).run()
         except ExceptionGroup as group:
             first: Exception = group
         while isinstance(first, ExceptionGroup):  # The rest only follow from it.

@@ -1,108 +1,110 @@
-"""One adapter call. Claude Code runs the loop, and waits for this at each request and boundary.
+"""One adapter call. Claude Code runs the loop, and waits for this at each request.
 
-A response is saved and counted before Claude Code sees it, so the process holds nothing that a
-later call needs. Stopping is therefore only a matter of ending it, and each call starts its own.
+A request leaves with Claude Code's instructions and tools, and with the transcript in place of its
+own history. A reply is recorded before Claude Code sees it. So the process holds nothing that a
+later call needs: stopping is only a matter of ending it, and each call starts its own.
 """
 
-import itertools
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterator
+from functools import partial
 
 import attrs
+import httpx2
 
-from kedi_actors.port import RESULT_RECEIVED, RESULT_TOOL, Answer, Input, Port, ToolResult
-from kedi_adapters import retries
+from kedi_actors.adapter import ProviderError, Reply, Request, Turn, new_id
+from kedi_adapters.claude import wire
 from kedi_adapters.claude.harness import Harness
-from kedi_adapters.claude.response import Response
-from kedi_adapters.claude.session import Session
-from kedi_adapters.provider import Provider, ProviderError
-from kedi_adapters.relay import Request
+from kedi_adapters.provider import Json, Provider
+from kedi_adapters.relay import Relayed, offered_tools
+
+_NOTE = "<system-reminder>"
+_BILLING = "x-anthropic-billing-header"
 
 
 @attrs.define
 class Exchange:
-    _port: Port
+    _turn: Turn
     _provider: Provider
-    session: Session
-    _waiting: list[Input] = attrs.Factory(list)
-    """Input that has been taken, and that Claude Code hasn't been given yet."""
-    # What the next request is the first to carry.
-    _inputs: list[Input] = attrs.Factory(list)
-    _results: Sequence[ToolResult] = ()
+    _harness: Harness
+    _response: httpx2.Response | None = None
+    _opening: list[Json] | None = None
+    """Claude Code's messages in its first request that was answered."""
 
-    async def close_calls(self, shown: dict[str, ToolResult]) -> None:
-        """Answer each open call with what Claude Code showed the model, or from the journal."""
-        if calls := self.session.open_calls():
-            journalled = await self._port.results_of([call["id"] for call in calls])
-            self._results = [
-                ToolResult(call["id"], RESULT_RECEIVED)
-                if call["name"] == RESULT_TOOL
-                else shown.get(call["id"], result)
-                for call, result in zip(calls, journalled, strict=True)
-            ]
-            self.session = self.session.with_results(self._results)
-
-    async def run(self, harness: Harness) -> Answer | None:
-        """None if input came before a retry. Only a new process can build that request again."""
-        await harness.go_on([*self.session.unanswered, *await self._news()])
+    async def run(self) -> None:
+        turn, harness = self._turn, self._harness
         while True:
-            request = await harness.next_step()
-            if request is None:
-                await harness.go_on(await self._news())
+            asked = await harness.next_request()
+            await harness.tools.finish(list(_blocks(asked.body["messages"][-2:])))
+            request = await turn.next_request()
+            try:
+                reply = await turn.send(request, partial(self._send, asked, request))
+            except ProviderError:
+                if self._response is None or self._response.status_code != 400:
+                    raise
+                # Claude Code mends some of these, such as by dropping what a gateway refuses.
+                asked.answer(self._response.content, [("content-type", "application/json")], 400)
                 continue
-            await self.close_calls(harness.tools.shown)
-            for failures in itertools.count(1):
-                try:
-                    if (answer := await self._ask(request, harness)) is not None:
-                        return answer
-                    break
-                except ProviderError as error:
-                    # Claude Code mends some of these, such as by dropping what a gateway refuses.
-                    if error.refusal is not None and error.refusal.status_code == 400:
-                        harness.answer(request, error.refusal)
-                        break
-                    await error.pause(failures)
-                self._waiting += await self._port.take_input(for_request=True)
-                if self._waiting:
-                    return None
+            # Claude Code stops only after text, and there its hook makes it go on to the input.
+            can_go_on = reply.final_text is not None
+            if turn.is_answer(reply) and not (can_go_on and await turn.has_input()):
+                return
+            self._opening = self._opening or asked.body["messages"]
+            await harness.tools.begin(reply.calls)
+            asked.stream(wire.events(reply, new_id(), asked.body["model"]))
 
-    async def _news(self) -> list[str]:
-        news, self._waiting = self._waiting + await self._port.take_input(for_request=True), []
-        self._inputs += news
-        return [item.text for item in news]
+    async def _send(self, asked: Relayed, request: Request) -> Reply:
+        own, messages = asked.body["messages"], list(map(wire.message, request.messages))
+        body = asked.body | offered_tools(asked.body, request, self._turn) | {"messages": messages}
+        notes, system = _notes(self._opening or own, messages)
+        # Reasoning is also signed over what Claude Code adds, which the runtime can't see change.
+        instructions = [b for b in body["system"] if not b["text"].startswith(_BILLING)]
+        added = json.dumps([notes, system, instructions, body.get("tools")])
+        context = hashlib.sha256(added.encode()).hexdigest()[:16]
+        # It withdraws its reasoning if the provider refuses a signature.
+        kept = {None, *(block.get("signature") for block in _blocks(own))}
+        for each in messages:
+            valid = [b for b in each["content"] if b.pop(wire.CONTEXT, context) == context]
+            each["content"] = [block for block in valid if block.get("signature") in kept]
+        _restore_media(messages, own)
+        # Its notes go first, wherever it put them, so that a new process keeps the cache.
+        messages[0]["content"][:0] = notes
+        if system:
+            messages.insert(1, {"role": "system", "content": system})
+        if marks := [block["cache_control"] for block in _blocks(own) if "cache_control" in block]:
+            messages[-1]["content"][-1]["cache_control"] = marks[-1]
 
-    async def _ask(self, request: Request, harness: Harness) -> Answer | None:
-        """Try once. Returns the model's answer, or None if Claude Code goes on."""
-        port, response = self._port, Response()
-        await port.admit_request()
-        self.session = self.session.with_input(item.text for item in self._inputs)
-        port.save(self.session)
-        port.confirm_delivery([i.id for i in self._inputs], [r.call_id for r in self._results])
-        self._inputs, self._results = [], ()
-        try:
-            stream = await self._provider.post(request.target, request.headers, request.content)
-            response.read(stream)
-        except ProviderError as error:
-            response.end_request(port, type(error).__name__)
-            raise
-        self.session = self.session.with_response(response.content)
-        port.save(self.session)
-        response.end_request(port)
-        retries.check_complete(response.finish_reason)
-        if (answer := await self._follow(response, harness)) is None:
-            harness.answer(request, stream)
-        return answer
+        self._response = None
+        self._response = await self._provider.post(asked.target, asked.headers, body)
+        return wire.read(self._provider.events(self._response), context)
 
-    async def _follow(self, response: Response, harness: Harness) -> Answer | None:
-        port = self._port
-        said = "".join(block["text"] for block in response.content if block["type"] == "text")
-        calls = self.session.open_calls()
-        if not calls:
-            # After silence it asks again without a stop to hold, so the input needs a new call.
-            self._waiting += await port.take_input()
-            if not (said and self._waiting):
-                return said
-        port.say(said)
-        if port.output_schema and {call["name"] for call in calls} == {RESULT_TOOL}:
-            return dict(calls[-1]["input"])
-        await harness.tools.begin(calls)
-        return None
+
+def _notes(own: list[Json], messages: list[Json]) -> tuple[list[Json], list[Json]]:
+    """What it says of the folder and the date: as the user, and as the system."""
+
+    def texts(role: str) -> list[str]:
+        return [b["text"] for b in _blocks([m for m in own if m["role"] == role]) if "text" in b]
+
+    said = {block.get("text") for block in _blocks(messages)}
+    notes = (text for text in texts("user") if text.startswith(_NOTE) and text not in said)
+    return wire.text_blocks(notes), wire.text_blocks(texts("system"))
+
+
+def _restore_media(messages: list[Json], own: list[Json]) -> None:
+    """`Read` shows the model images and PDFs, and a transcript has only their text."""
+    places = {b["tool_use_id"]: b for b in _blocks(messages) if b["type"] == "tool_result"}
+    place = None
+    for block in _blocks(own):
+        shown = [block]
+        if block["type"] == "tool_result":
+            place, shown = places.get(block["tool_use_id"]), list(_blocks([block]))
+        media = [{"type": b["type"], "source": b["source"]} for b in shown if "source" in b]
+        if place and media:
+            place["content"] = [*_blocks([place]), *media]
+
+
+def _blocks(holders: list[Json]) -> Iterator[Json]:
+    for holder in holders:
+        content = holder.get("content") or []
+        yield from wire.text_blocks([content]) if isinstance(content, str) else content

@@ -3,42 +3,38 @@
 import json
 import math
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import httpx2
 import trio
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher
 
-from kedi_actors.port import Port
-from kedi_actors.processes.peer import Peer, open_peer
+from kedi_actors.adapter import Message, Peer, Prompt, Turn, open_peer
 from kedi_adapters.claude.launch import NEVER_SECONDS, SERVER, Launch
-from kedi_adapters.claude.session import Session, text_blocks
 from kedi_adapters.claude.shutdown import shut_down
 from kedi_adapters.claude.tools import Tools
 from kedi_adapters.claude.transport import Transport
-from kedi_adapters.relay import Relay, Request
+from kedi_adapters.claude.wire import text_blocks
+from kedi_adapters.relay import Relay, Relayed
 
 PATIENCE_SECONDS = 50.0  # Less than the SDK gives the start, since its error has no stderr.
 LONGEST_COMMAND_SECONDS = 600
-
-Steps = tuple[trio.MemorySendChannel[Request | None], trio.MemoryReceiveChannel[Request | None]]
+_GO_ON = "Go on."  # Only Claude Code reads this, since a request carries the transcript.
 
 
 class Harness:
-    def __init__(self, peer: Peer, tools: Tools, steps: Steps) -> None:
-        self.tools, self._peer = tools, peer
-        self._offer, self._steps = steps
+    def __init__(
+        self, peer: Peer, tools: Tools, requests: trio.MemoryReceiveChannel[Relayed]
+    ) -> None:
+        self.tools, self._peer, self._requests = tools, peer, requests
         self._transport = Transport(peer)
-        self._queued, self._released = trio.Event(), trio.Event()
         self._heard = trio.current_time()
         self._stopping = False
-        hold = [HookMatcher(hooks=[self._hold], timeout=NEVER_SECONDS)]
         gate = [HookMatcher(hooks=[tools.gate], timeout=NEVER_SECONDS, on_failure="block")]
-        hooks: Any = {"PreToolUse": gate, "PostToolBatch": hold, "Stop": hold}
+        hooks: Any = {"PreToolUse": gate, "Stop": [HookMatcher(hooks=[_block_stop])]}
         options = ClaudeAgentOptions(
             hooks=hooks,
             mcp_servers={SERVER: {"type": "sdk", "name": SERVER, "instance": tools.server}},
@@ -46,49 +42,26 @@ class Harness:
         )
         self._client = ClaudeSDKClient(options, self._transport)
 
-    async def next_step(self) -> Request | None:
-        """Its next request, or None if a hook holds it at a boundary until `go_on`."""
+    async def next_request(self) -> Relayed:
+        self._heard = trio.current_time()
         while True:
             with trio.move_on_after(PATIENCE_SECONDS / 10):
-                return await self._steps.receive()
+                return await self._requests.receive()
             if self.tools.waited_for:
                 self._heard = trio.current_time()
             allowance = PATIENCE_SECONDS + (LONGEST_COMMAND_SECONDS if self.tools.running else 0)
             if trio.current_time() - self._heard > allowance:
                 raise self._failure("stopped responding")
 
-    def answer(self, request: Request, response: httpx2.Response) -> None:
-        self._heard = trio.current_time()
-        kind = "text/event-stream" if response.is_success else "application/json"
-        request.answer(response.content, [("content-type", kind)], response.status_code)
-
-    async def go_on(self, texts: Sequence[str]) -> None:
-        """Have the next request carry `texts`. A hook's own output would be cut short."""
-
+    async def _start(self, texts: Sequence[str]) -> None:
         async def prompt() -> AsyncIterator[dict[str, Any]]:
-            message = {"role": "user", "content": text_blocks(texts)}
+            message = {"role": "user", "content": text_blocks(texts or [_GO_ON])}
             yield {"type": "user", "message": message, "uuid": str(uuid4())}
 
-        if texts:
-            self._queued = trio.Event()
-            with self._patiently():
-                await self._client.query(prompt())
-                await self._queued.wait()
-        self._heard = trio.current_time()
-        self._released.set()
-
-    async def _hold(self, *_: object) -> Any:
-        self._released = trio.Event()
-        self._offer.send_nowait(None)
-        await self._released.wait()
-        return {}
-
-    @contextmanager
-    def _patiently(self) -> Iterator[None]:
-        with trio.move_on_after(PATIENCE_SECONDS) as waited:
-            yield
-        if waited.cancelled_caught:
-            raise self._failure("stopped responding")
+        with trio.move_on_after(PATIENCE_SECONDS):
+            await self._client.connect()
+            return await self._client.query(prompt())
+        raise self._failure("stopped responding")
 
     def _failure(self, what: str) -> RuntimeError:
         return RuntimeError(f"Claude Code {what}. {self._peer.last_words()}".rstrip())
@@ -112,13 +85,11 @@ class Harness:
         match frame:
             case {"type": "control_request" | "control_response" | "control_cancel_request"}:
                 self._transport.frames.send_nowait(frame)
-            case {"type": "command_lifecycle", "state": "queued"}:
-                self._queued.set()
             case {"type": "user", "message": {"content": [*blocks]}}:
                 for block in blocks:
-                    # It blames the user for a call that was cut off. The journal knows better.
+                    # It blames the user for a call that was cut off. The runtime knows better.
                     cut_off = self._stopping and block.get("is_error")
-                    if block["type"] == "tool_result" and not cut_off:
+                    if not cut_off:
                         self.tools.ended(block)
             case {"type": "result", "is_error": True} if not self._stopping:
                 said = frame.get("result") or " ".join(frame.get("errors", ()))
@@ -132,16 +103,27 @@ class Harness:
             await self._client.disconnect()
 
 
-@asynccontextmanager
-async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIterator[Harness]:
-    """On exit, however caused, the process, its commands and its files are gone."""
-    with tempfile.TemporaryDirectory(prefix="kedi-", ignore_cleanup_errors=True) as scratch:
-        confinement = await launch.confine(port, Path(scratch).resolve())  # noqa: ASYNC240
-        tools = Tools(port, launch.settings, confinement)
-        command = launch.prepare(session, confinement, tools.builtins, bool(port.output_schema))
-        offer, _ = steps = trio.open_memory_channel[Request | None](math.inf)
+async def _block_stop(*_: object) -> Any:
+    """Claude Code is handed an answer only if input is waiting."""
+    return {"decision": "block", "reason": _GO_ON}
 
-        def receive(request: Request) -> None:
+
+@asynccontextmanager
+async def open_harness(
+    launch: Launch, turn: Turn, messages: Sequence[Message]
+) -> AsyncIterator[Harness]:
+    """On exit, however caused, the process, its commands and its files are gone."""
+    *past, last = messages
+    texts = last.texts if isinstance(last, Prompt) else []
+    if not isinstance(last, Prompt) or last.results:
+        past.append(Prompt(last.results) if isinstance(last, Prompt) else last)
+    with tempfile.TemporaryDirectory(prefix="kedi-", ignore_cleanup_errors=True) as scratch:
+        confinement = await launch.confine(turn, Path(scratch).resolve())  # noqa: ASYNC240
+        tools = Tools(turn, launch.settings, confinement)
+        command = launch.prepare(turn, past, confinement, tools.builtins)
+        offer, requests = trio.open_memory_channel[Relayed](math.inf)
+
+        def receive(request: Relayed) -> None:
             if request.target.partition("?")[0] == "/v1/messages" and request.body.get("stream"):
                 offer.send_nowait(request)
             else:  # Not part of the conversation, such as a count of tokens.
@@ -151,14 +133,13 @@ async def open_harness(launch: Launch, port: Port, session: Session) -> AsyncIte
         async with trio.open_nursery() as serving:
             env = launch.environment(confinement, await relay.start(serving), relay.token)
             async with (
-                open_peer(command, cwd=port.cwd, env=env) as peer,
+                open_peer(command, cwd=turn.run.cwd, env=env) as peer,
                 trio.open_nursery() as nursery,
             ):
-                harness = Harness(peer, tools, steps)
+                harness = Harness(peer, tools, requests)
                 nursery.start_soon(harness._read)
                 try:
-                    with harness._patiently():
-                        await harness._client.connect()
+                    await harness._start(texts)
                     yield harness
                 finally:
                     await harness._stop()

@@ -9,12 +9,11 @@ import attrs
 import claude_agent_sdk
 import pydantic
 
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import RESULT_TOOL, Port, Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Message, Setup, Turn
 from kedi_adapters import toolchains
-from kedi_adapters.claude import sandbox
+from kedi_adapters.claude import sandbox, session
 from kedi_adapters.claude.confinement import BUILTIN_TOOLS, SHELL, Confinement
-from kedi_adapters.claude.session import Session
 from kedi_adapters.settings import checked_settings
 from kedi_adapters.workspace import LOCALE, Workspace, WorkspaceSettings, inherited
 
@@ -45,6 +44,7 @@ _ENVIRONMENT = {
     **dict.fromkeys(_SWITCHES, "1"),
     "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
     "CLAUDE_CODE_MAX_RETRIES": "0",
+    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "1000000",  # The request limit bounds it instead.
     "GIT_DIR": "/dev/null",  # Its own git is unconfined, so it mustn't find a run's repository.
     # The relay hands over a response only once it is whole, and a tool may wait for a child.
     "API_TIMEOUT_MS": str(NEVER_SECONDS * 1000),
@@ -92,14 +92,14 @@ class Launch:
             await sandbox.check(setup.profile)
         return cls(model, setup, settings)
 
-    async def confine(self, port: Port, scratch: Path) -> Confinement:
+    async def confine(self, turn: Turn, scratch: Path) -> Confinement:
         workspace = await Workspace.prepare(
-            port.cwd, port.sandbox, self.setup, self.settings, scratch, [BINARY.parent]
+            turn.run.cwd, turn.run.sandbox, self.setup, self.settings, scratch, [BINARY.parent]
         )
         return Confinement(workspace)
 
     def prepare(
-        self, session: Session, confinement: Confinement, builtins: Sequence[str], structured: bool
+        self, turn: Turn, past: Sequence[Message], confinement: Confinement, builtins: Sequence[str]
     ) -> list[str]:
         """Fill the config folder, and return the command."""
         workspace = confinement.workspace
@@ -107,13 +107,13 @@ class Launch:
         folder /= claude_agent_sdk.project_key_for_directory(workspace.cwd)
         folder.mkdir(parents=True)
         sandbox.temporary(workspace).mkdir()
-        if session.messages:
-            transcript = "".join(session.transcript(self.model))
-            (folder / f"{session.id}.jsonl").write_text(transcript, encoding="utf-8")
-        ending = f"\n\nEnd by calling {RESULT_TOOL}." if structured else ""
+        session_id = session.id_for(turn.run.conversation_id)
+        if past:
+            lines = "".join(session.lines(past, session_id, self.model))
+            (folder / f"{session_id}.jsonl").write_text(lines, encoding="utf-8")
         prompt = confinement.config / "instructions.txt"
         project = workspace.project_instructions() if self.settings.project_instructions else ""
-        prompt.write_text(self.setup.instructions + project + ending, encoding="utf-8")
+        prompt.write_text(turn.run.instructions + project, encoding="utf-8")
         shell = sandbox.prepare(workspace) if SHELL in builtins else {}
         flags = {
             "input-format": "stream-json",
@@ -121,7 +121,7 @@ class Launch:
             "model": self.model,
             # Its own instructions are about coding with its own tools.
             "append-system-prompt-file" if builtins else "system-prompt-file": prompt,
-            "resume" if session.messages else "session-id": session.id,
+            "resume" if past else "session-id": session_id,
             "tools": ",".join(builtins),  # An allow-list: several others can start an agent.
             "permission-mode": "dontAsk",  # What our hook hasn't allowed is denied.
             "setting-sources": "",

@@ -21,7 +21,7 @@ from typing import Any
 
 import trio
 
-from kedi_actors.errors import ProfileError
+from kedi_actors import ProfileError
 from kedi_adapters import toolchains
 from kedi_adapters.claude.confinement import SHELL
 from kedi_adapters.workspace import Workspace

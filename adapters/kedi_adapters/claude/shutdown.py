@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import trio
 
-from kedi_actors.processes import process_tree
+from kedi_actors.adapter import process_tree
 
 
 async def shut_down(process: trio.Process) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import claude_agent_sdk
 import trio
 
-from kedi_actors.processes.peer import Peer
+from kedi_actors.adapter import Peer
 
 
 class Transport(claude_agent_sdk.Transport):

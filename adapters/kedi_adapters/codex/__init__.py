@@ -1,6 +1,6 @@
 """The adapter on Codex's app server.
 
-Each task has a process and a thread of its own, a `session`, and each adapter call is a `turn`.
+Each task has a process and a thread of its own, a `session`, and each adapter call is a turn of it.
 """
 
 from typing import Any
@@ -22,6 +22,7 @@ class CodexAdapter(AgentAdapter):
     name = extra = "codex"
     library = "trio"
     has_shell = True
+    uses_result_tool = False
 
     def identify(self, model: object) -> ModelName | None:
         name = super().identify(model)

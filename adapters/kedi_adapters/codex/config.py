@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal
 import attrs
 import pydantic
 
-from kedi_actors import text
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import Port, Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup, Turn, text
 from kedi_adapters.codex import hook, sandbox
 from kedi_adapters.codex.home import Home
 from kedi_adapters.settings import checked_settings
@@ -52,11 +51,11 @@ class Config:
         _check_names(f"Profile {setup.profile!r}", setup.bodies)
         return cls(_model_name(setup), setup, settings)
 
-    def thread(self, port: Port) -> "Thread":
-        _check_names("An MCP server", (tool.name for tool in port.tools))  # Known only by now.
+    def thread(self, turn: Turn) -> "Thread":
+        _check_names("An MCP server", (tool.name for tool in turn.run.tools))  # Known only by now.
         ending = ""
         # Not `outputSchema`, which makes the provider refuse all but a subset of JSON Schema.
-        if schema := port.output_schema:
+        if schema := turn.run.output_schema:
             ending = (
                 "\n\nYour final message must be one JSON object, with no other text, that matches "
                 f"this JSON Schema: {text.json_line(schema)}"
@@ -68,14 +67,15 @@ class Config:
                 "description": tool.description,
                 "inputSchema": tool.parameters,
             }
-            for tool in port.tools
+            for tool in turn.run.tools
         ]
-        return Thread(self, ending, tools, port.cwd, port.sandbox)
+        return Thread(self, turn.run.instructions, ending, tools, turn.run.cwd, turn.run.sandbox)
 
 
 @attrs.frozen
 class Thread:
     _config: Config
+    _instructions: str
     _ending: str
     _tools: list[dict[str, Any]]
     _cwd: Path
@@ -87,9 +87,9 @@ class Thread:
         return await Workspace.prepare(self._cwd, self._level, setup, settings, home.path, programs)
 
     def parameters(self, workspace: Workspace, relay_port: int) -> dict[str, Any]:
-        setup, settings = self._config.setup, self._config.settings
+        settings = self._config.settings
         project = workspace.project_instructions() if settings.project_instructions else ""
-        instructions = (setup.instructions + project + self._ending).strip()
+        instructions = (self._instructions + project + self._ending).strip()
         provider = {
             "name": "kedi",
             "base_url": f"http://127.0.0.1:{relay_port}",

@@ -17,7 +17,7 @@ _FEATURES_OFF = (
     # These contact hosts other than the provider.
     *("api_key_model_discovery", "apps", "image_generation", "plugins", "remote_plugin"),
     *("skill_mcp_dependency_install", "tool_suggest"),
-    # These act without passing the port. A terminal would take commands that nobody approved.
+    # These act without asking the runtime. A terminal would take commands that nobody approved.
     *("goals", "shell_snapshot", "sleep_tool", "unified_exec_tty", "view_image"),
     "unbounded_connection_retries",
     "instant_interrupt",  # It makes a steer abort the request in flight.

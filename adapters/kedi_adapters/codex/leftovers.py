@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import trio
 
-from kedi_actors.processes import process_tree
+from kedi_actors.adapter import process_tree
 
 _PROTECTED = (".agents", ".aws", ".codex", ".git")
 

@@ -3,13 +3,11 @@
 import itertools
 import json
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import trio
 
-from kedi_actors.processes.peer import Peer
-
-Json: TypeAlias = dict[str, Any]
+from kedi_actors.adapter import Peer
+from kedi_adapters.provider import Json
 
 ANSWER_SECONDS = 30.0
 

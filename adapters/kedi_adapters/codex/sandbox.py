@@ -7,8 +7,8 @@ from typing import Any
 
 import trio
 
-from kedi_actors.errors import ProfileError
-from kedi_actors.processes.peer import open_peer
+from kedi_actors import ProfileError
+from kedi_actors.adapter import open_peer
 from kedi_adapters.codex.home import PACKAGE, Home, command
 from kedi_adapters.codex.rpc import ANSWER_SECONDS
 from kedi_adapters.workspace import Workspace

@@ -7,21 +7,21 @@ from typing import Protocol
 import attrs
 import trio
 
-from kedi_actors.port import Input
-from kedi_actors.processes.peer import Peer, open_peer
-from kedi_adapters.codex import hook
+from kedi_actors.adapter import Input, Notice, Peer, Request, open_peer
+from kedi_adapters.codex import hook, wire
 from kedi_adapters.codex.config import Thread
+from kedi_adapters.codex.history import History, already_carried
 from kedi_adapters.codex.home import Home, command
 from kedi_adapters.codex.leftovers import Leftovers
-from kedi_adapters.codex.rpc import CodexError, Json, Refused, Rpc
-from kedi_adapters.codex.transcript import Transcript
-from kedi_adapters.relay import Relay, Request
+from kedi_adapters.codex.rpc import CodexError, Refused, Rpc
+from kedi_adapters.provider import Json
+from kedi_adapters.relay import Relay, Relayed
 from kedi_adapters.workspace import Workspace
 
 
 class Listener(Protocol):
     def on_message(self, message: Json) -> None: ...
-    def on_request(self, request: Request) -> None: ...
+    def on_request(self, request: Relayed) -> None: ...
 
 
 @attrs.define
@@ -30,6 +30,8 @@ class _Progress:
 
     id: str | None = None
     error: CodexError | None = None
+    given: set[str] = attrs.Factory(set)
+    """Its input. Codex forgets what it hasn't used when the turn is interrupted."""
     started: trio.Event = attrs.Factory(trio.Event)
     ended: trio.Event = attrs.Factory(trio.Event)
 
@@ -44,22 +46,22 @@ class Session:
     _peer: Peer
 
     def __init__(self, workspace: Workspace) -> None:
-        self.transcript = Transcript()
+        self.history = History()
+        self.running: set[str] = set()
+        """The calls whose commands have started and not ended."""
         self.listener: Listener | None = None
         """Without one, nothing that Codex asks for is granted."""
         self.leftovers = Leftovers(workspace.paths("write"))
-        self._thread_id = ""
+        self._thread_id, self._is_new = "", True
         self._failure: CodexError | None = None
         self._turn: _Progress | None = None
         self._stopping = False
-        self._held: list[Request] = []
+        self._held: list[Relayed] = []
         self._recorded: set[str] = set()
         """The input that is in the thread, whether or not a request has carried it."""
 
     @classmethod
-    async def serve(
-        cls, thread: Thread, history: list[Json] | None, offer: Callable[["Session"], None]
-    ) -> None:
+    async def serve(cls, thread: Thread, offer: Callable[["Session"], None]) -> None:
         with Home.scratch() as home:
             workspace = await thread.workspace(home)
             self = cls(workspace)
@@ -73,11 +75,11 @@ class Session:
                 nursery.start_soon(self._read)
                 try:
                     parameters = thread.parameters(workspace, await relay.start(nursery))
-                    await self._open(parameters, history)
+                    await self._open(parameters)
                 except CodexError as error:
                     self._failure = error
                 offer(self)
-                # Even after a crash: a new process would lack what the task has done so far.
+                # Even after a crash: that fails the task, and starts no other process.
                 try:
                     await trio.sleep_forever()
                 finally:
@@ -85,24 +87,24 @@ class Session:
                     with trio.CancelScope(shield=True):
                         await self.leftovers.end(self._peer.process)
 
-    async def _open(self, parameters: Json, history: list[Json] | None) -> None:
+    async def _open(self, parameters: Json) -> None:
         client = {"name": "kedi-actors", "version": "1"}
         await self.rpc.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.rpc.send(method="initialized")
         self._thread_id = (await self.rpc.call("thread/start", **parameters))["thread"]["id"]
-        await self.add(history or [])
 
     async def _call(self, method: str, **params: object) -> None:
         if self._failure:
             raise self._failure
         await self.rpc.call(method, threadId=self._thread_id, **params)
 
-    async def add(self, items: list[Json]) -> None:
-        """Append to the thread's history."""
-        if items:
-            await self._call("thread/inject_items", items=items)
+    async def catch_up(self, request: Request) -> None:
+        """Give a new thread the conversation so far, so that Codex knows when to compact it."""
+        is_new, self._is_new = self._is_new, False
+        if is_new and (past := list(wire.items(already_carried(request), {}))):
+            await self._call("thread/inject_items", items=past)
 
-    async def run_turn(self, inputs: Sequence[Input]) -> None:
+    async def run_turn(self, inputs: Sequence[Input | Notice]) -> None:
         turn = self._turn = _Progress()
         self._stopping = False
         try:
@@ -113,7 +115,7 @@ class Session:
         if turn.error:
             raise turn.error
 
-    async def steer(self, inputs: Sequence[Input]) -> bool:
+    async def steer(self, inputs: Sequence[Input | Notice]) -> bool:
         """Queue input for the turn's next request. False if the turn ended first."""
         assert self._turn
         await self._turn.started.wait()
@@ -125,10 +127,17 @@ class Session:
             raise
         return True
 
-    def _as_message(self, inputs: Sequence[Input]) -> Json:
-        new = [item for item in inputs if item.id not in self._recorded]
+    def unknown(self, inputs: Sequence[Input | Notice]) -> list[Input | Notice]:
+        assert self._turn
+        known = self._recorded | self._turn.given
+        return [each for each in inputs if each.id not in known]
+
+    def _as_message(self, inputs: Sequence[Input | Notice]) -> Json:
+        assert self._turn
+        new = self.unknown(inputs)
+        self._turn.given.update(each.id for each in new)
         return {
-            "input": [{"type": "text", "text": item.text} for item in new],
+            "input": [{"type": "text", "text": item.shown} for item in new],
             "clientUserMessageId": " ".join(item.id for item in new) or None,
         }
 
@@ -170,7 +179,7 @@ class Session:
             case _ if self._open_to:
                 self._open_to.on_message(message)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: Relayed) -> None:
         if listener := self._open_to:
             self._held = [*(held for held in self._held if held.is_waiting), request]
             listener.on_request(request)

@@ -79,7 +79,7 @@ async def test_a_read_only_child_cannot_write(scenario, tmp_path, name):
     ]
     read, *others = await results(scenario, calls, cwd=folder, sandbox="read-only")
     assert "print(1)" in read.text
-    assert "No such tool" in others[0].text
+    assert "There is no tool named 'Write'" in others[0].text
     assert ["Read-only file system" in result.text for result in others[1:]] == [True, True]
     assert set(folder.rglob("*")) == before
 

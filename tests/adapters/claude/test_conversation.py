@@ -107,7 +107,7 @@ async def test_it_has_no_subagents_of_its_own(scenario):
 
 async def test_a_host_tool_keeps_its_name_description_and_whole_result(scenario):
     def Read() -> str:
-        return "word " * 60_000 + "end"
+        return "word " * 12_000 + "end"
 
     Read.__doc__ = "Long. " * 2000 + "End."
     script = scenario.profile(

@@ -138,3 +138,20 @@ async def test_codex_is_connected_only_to_the_relay(scenario):
         assert not scenario.server.url.endswith(f":{connection.raddr.port}")
         thinking.release()
         await job.wait()
+
+
+async def test_a_compaction_outlasts_a_redirect_and_the_transcript_stays_whole(scenario):
+    first, second = (call(SCRIPTING, "read", path=name) for name in ("a.py", "b.py"))
+    steps = [Reply(first, input_tokens=90_000), "A summary.", thinking := Hold(), second, "Fine."]
+    settings = {"model_auto_compact_token_limit": 50_000}
+    script = scenario.profile("reviewer", *steps, "Yes.", tools=Tools().all, settings=settings)
+    async with scenario.running("reviewer") as job:
+        await thinking.reached()
+        await job.send(EVIDENCE, interrupt=True)
+        await job.wait()
+        await (await job.follow_up("Sure?")).wait()
+    story = [TASK, "text of a.py", "A summary.", EVIDENCE, "text of b.py"]
+    assert order(script.requests[1], *story) == story[:2]
+    assert order(script.requests[4], *story) == [TASK, *story[2:]]
+    assert order(script.requests[5], *story) == [*story[:2], *story[3:]]
+    assert all(request.system.count("You are the reviewer.") == 1 for request in script.requests)

@@ -98,3 +98,38 @@ async def test_a_long_result_arrives_whole(scenario, model):
     requests = scenario.profile("reviewer", call(model, "fetch"), "Fine.", tools=[fetch]).requests
     await scenario.run("reviewer")
     assert page in requests[1].results[0].text
+
+
+async def test_the_transcript_has_a_script_and_its_calls_and_the_model_only_the_script(scenario):
+    step = script(f"text((await {READ}).length)")
+    requests = scenario.profile("reviewer", step, "Fine.", tools=Tools().all).requests
+    results = {r.tool_name: r for r in (await scenario.run("reviewer")).transcript.results}
+    assert (results["read"].text, results["exec"].status) == ("text of a.py", "completed")
+    assert [result.text for result in requests[1].results] == [results["exec"].text]
+
+
+async def test_a_cancelled_script_has_unknown_effects_and_a_resume_is_told_its_calls(scenario):
+    tools, step = Tools(), script(f"await {READ}; await {SCAN}")
+    requests = scenario.profile("reviewer", step, "Fine.", tools=tools.all).requests
+    async with scenario.scope(fail_closed=False) as agents:
+        job = await agents.start("reviewer", TASK)
+        await tools.scanning.wait()
+        await job.cancel()
+        statuses = {result.tool_name: result.status for result in job.transcript.results}
+        assert statuses == {"exec": "cut_off", "read": "completed", "scan": "cut_off"}
+        await (await job.resume()).wait()
+    story = ["effects unknown", "text of a.py", "effects unknown"]
+    assert order(requests[1], *story[:2]) == story
+
+
+async def test_a_call_of_a_script_that_runs_on_is_not_said_to_be_cut_off(scenario):
+    tools, thinking = Tools(), Hold("Fine.")
+    step = script(f"const scan = {SCAN}; await {READ}; yield_control(); await scan")
+    scenario.profile("reviewer", step, thinking, tools=tools.all)
+    async with scenario.running("reviewer") as job:
+        request = await thinking.reached()
+        await tools.scanning.wait()
+        tools.may_finish.set()
+        thinking.release()
+        await job.wait()
+    assert [result.name for result in request.results] == ["exec", "read"]

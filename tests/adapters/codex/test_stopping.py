@@ -4,7 +4,7 @@ import pytest
 import trio.testing
 
 from kedi_actors import CleanupTimeout, SubagentFailed
-from kedi_adapters.codex import rpc, turn
+from kedi_adapters.codex import rpc, serving
 from tests.adapters.codex.fixtures import (
     SCRIPTING,
     UNKNOWN,
@@ -115,7 +115,7 @@ async def test_a_hang_fails_the_task(scenario, clock):
     async with scenario.running("coder") as job:
         await thinking.reached()
         (codex := app_server()).suspend()
-        clock.jump(turn.PING_SECONDS)
+        clock.jump(serving.PING_SECONDS)
         await trio.testing.wait_all_tasks_blocked()
         clock.jump(rpc.ANSWER_SECONDS)
         with pytest.raises(SubagentFailed, match="Codex didn't answer for 30 s"):
@@ -136,3 +136,16 @@ async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(scena
         codex.resume()
     assert not alive([codex])
     assert len(scenario.server.requests) == 1
+
+
+@both_routes
+async def test_a_command_that_was_let_run_on_is_cut_off_by_a_redirect(scenario, model, cwd):
+    thinking = Hold()
+    steps = [shell(model, "sleep 600", yield_time_ms=250), thinking, "Fine."]
+    script = scenario.profile("coder", *steps, cwd=cwd, approval="allow")
+    async with scenario.running("coder") as job:
+        [running] = (await thinking.reached()).results
+        await job.send("Stop that.", interrupt=True)
+        await job.wait()
+    assert "session" in running.text
+    assert "redirected: effects unknown" in script.requests[2].results[-1].text

@@ -1,6 +1,7 @@
 import pytest
 
-from kedi_adapters import ClaudeAdapter, CodexAdapter, retries
+from kedi_actors.loop import retries
+from kedi_adapters import ClaudeAdapter, CodexAdapter
 from tests.adapters.harnesses.fixtures import RootScenario
 
 

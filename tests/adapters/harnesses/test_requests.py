@@ -7,8 +7,9 @@ import httpx2
 import pytest
 
 from kedi_actors import ProfileError, RunBudget, SubagentFailed
+from kedi_actors.adapter import ProviderError, Tokens
 from kedi_actors.policy import prices
-from kedi_adapters.provider import ProviderError
+from kedi_adapters.provider import Provider
 from kedi_adapters.relay import Relay
 from tests.actors.tools import settle
 from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
@@ -34,7 +35,8 @@ async def test_every_try_is_counted_priced_and_traced(scenario, monkeypatch):
     assert (usage.requests, len(script.requests), usage.input_tokens) == (4, 4, 1000)
     assert (tools.log, scenario.events.messages(job)) == ([], [("final", "Fine.")])
     name = prices.ModelName(PROVIDERS[scenario.adapter.name], scenario.adapter.model)
-    assert usage.cost_usd == prices.cost(name, 1000, 5, 900) < prices.cost(name, 1000, 5)
+    assert usage.cost_usd == prices.cost(name, Tokens(1000, 5, 900))
+    assert usage.cost_usd < prices.cost(name, Tokens(1000, 5))
     tries = [span.attributes for span in sdk.spans if span.name == f"chat {name.model}"]
     assert [each.get("error.type") for each in tries] == ["ProviderError"] * 3 + [None]
     assert {each["gen_ai.provider.name"] for each in tries} == {name.provider}
@@ -125,3 +127,21 @@ def test_without_its_extra_each_gives_the_install_command():
     """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed == "pip install '.[claude]'\npip install '.[codex]'\n"
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ({"type": "rate_limit_error"}, 429),
+        ({"code": "context_length_exceeded"}, 400),
+        ({"code": 502}, 502),
+        ({"type": "overloaded_error"}, None),
+    ],
+)
+def test_an_error_inside_an_http_200_has_a_status_and_headers_and_no_key(error, status):
+    provider = Provider(None, "", {"x-api-key": "sesame"})
+    body = {"error": {**error, "message": "Not for sesame."}}
+    response = httpx2.Response(200, json=body, headers={"retry-after": "3"})
+    with pytest.raises(ProviderError, match=r"Not for \[key\]") as failure:
+        list(provider.events(response))
+    assert (failure.value.status, failure.value.headers["retry-after"]) == (status, "3")

@@ -5,6 +5,8 @@ from tests.conformance.backend import Backend
 
 
 class CodexBackend(Backend):
+    wire = "responses"
+
     def result(self, value, summary="Done."):
         return json.dumps({"task_summary": summary, "final_result": value})
 

@@ -7,45 +7,47 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from kedi_actors.port import Port, ToolCall
-from kedi_adapters.codex import hook
+from kedi_actors.adapter import Request, ToolCall, Turn
+from kedi_adapters.codex import hook, wire
 from kedi_adapters.codex.exchange import Exchange
 from kedi_adapters.codex.own_tools import OwnTools
-from kedi_adapters.codex.rpc import CodexError, Json
+from kedi_adapters.codex.rpc import CodexError
 from kedi_adapters.codex.session import Session
-from kedi_adapters.provider import Provider
-from kedi_adapters.relay import Request
+from kedi_adapters.provider import Json, Provider
+from kedi_adapters.relay import Relayed
 from kedi_adapters.written_order import WrittenOrder
 
 PING_SECONDS = 10.0
 
 
-class Turn:
+class Serving:
     _work: trio.Nursery
 
-    def __init__(self, port: Port, session: Session, provider: Provider) -> None:
-        self._port, self._session = port, session
-        self._exchange = Exchange(port, session, provider, WrittenOrder(port))
-        self._own_tools = OwnTools(port, session.transcript, session.leftovers)
+    def __init__(self, turn: Turn, session: Session, provider: Provider) -> None:
+        self._turn, self._session = turn, session
+        self._order, self._own_tools = WrittenOrder(turn), OwnTools(turn, session)
+        self._exchange = Exchange(turn, session, provider, self._order, self._own_tools)
         # The session calls in from outside the attempt, and tools must run inside it.
         self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
         self._error: Exception | None = None
         self._arrived: collections.deque[tuple[object, ToolCall]] = collections.deque()
 
-    async def answer(self) -> str:
-        session, exchange = self._session, self._exchange
-        await session.add(await session.transcript.close_calls(self._port))
-        while exchange.answer is None:  # A second time only for a steer that came too late.
-            await exchange.take_input()
-            if not exchange.undelivered:
-                raise CodexError("Codex ended its turn without an answer.")
-            await self._run()
-        await session.stop()  # No command or script outlives the answer.
-        self._own_tools.end_all()
-        return exchange.answer
+    async def until_answered(self) -> None:
+        exchange = self._exchange
+        await self._own_tools.end_all("the request had to be made again")
+        try:
+            while not exchange.is_answered:  # A second time only for a steer that came too late.
+                exchange.is_steering = False
+                await self._session.catch_up(request := await self._turn.next_request())
+                await self._run(request)
+                if not (exchange.is_answered or exchange.is_steering):
+                    raise CodexError("Codex ended its turn without an answer.")
+        finally:
+            self._own_tools.close()
+        await self._own_tools.end_all("you answered")
 
-    async def _run(self) -> None:
+    async def _run(self, request: Request) -> None:
         self._scope = trio.CancelScope()
         with self._scope:
             async with trio.open_nursery() as watch:
@@ -53,7 +55,7 @@ class Turn:
                 async with trio.open_nursery() as self._work:
                     self._session.listener = self
                     try:
-                        await self._guarded(self._session.run_turn, self._exchange.undelivered)
+                        await self._guarded(self._session.run_turn, request.inputs)
                     finally:
                         self._session.listener = None
                 watch.cancel_scope.cancel()
@@ -65,8 +67,8 @@ class Turn:
             await trio.sleep(PING_SECONDS)
             await self._session.ping()
 
-    def on_request(self, request: Request) -> None:
-        self._spawn(self._approve if request.target == hook.PATH else self._ask_model, request)
+    def on_request(self, request: Relayed) -> None:
+        self._spawn(self._approve if request.target == hook.PATH else self._exchange.relay, request)
 
     def on_message(self, message: Json) -> None:
         match message["method"], message.get("params", {}):
@@ -83,20 +85,17 @@ class Turn:
                 except CodexError as error:
                     self._fail(error)
 
-    async def _ask_model(self, request: Request) -> None:
-        if self._own_tools.are_waiting:
-            await self._session.ping()  # The request may have overtaken the news of their start.
-            self._own_tools.end_waiting()
-        await self._exchange.relay(request)
-
-    async def _approve(self, request: Request) -> None:
+    async def _approve(self, request: Relayed) -> None:
         request.answer(json.dumps(await self._own_tools.decide(request.body)).encode())
 
     async def _call_tool(self) -> None:
         number, call = self._arrived.popleft()  # Trio starts tasks in any order.
-        self._session.transcript.began(call)
-        result = await self._exchange.order.run(call)
-        self._session.transcript.ended(call.id)
+        if call.id in self._order:
+            result = await self._order.run(call.id)
+        else:
+            by_a_script = ToolCall(wire.id_for_a_scripts_call(), call.name, call.arguments_json)
+            with self._session.history.awaiting(by_a_script.id):
+                [result] = await self._turn.run_calls([by_a_script])
         content = [{"type": "inputText", "text": result.text}]
         reply = {"success": not result.is_error, "contentItems": content}
         self._session.rpc.send(id=number, result=reply)
