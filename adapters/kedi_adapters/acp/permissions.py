@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kedi_actors.adapter import ToolCall, ToolResult, Turn, text
+from kedi_actors.adapter import Risk, ToolCall, ToolResult, Turn, text
 
 logger = logging.getLogger("kedi_actors")
 
@@ -32,10 +32,8 @@ async def objection(turn: Turn, call: ToolCall, can_allow_once: bool) -> str | N
         reason = f"{path} is outside its cwd."
     else:
         # Commands, fetches, changes of mode and unknown kinds can do anything.
-        is_open_ended = outside or kind not in READS | WRITES
-        verdict = await turn.approve(
-            call, "sensitive" if is_open_ended else "read_only" if kind in READS else "mutating"
-        )
+        risk: Risk = "read_only" if kind in READS else "mutating" if kind in WRITES else "sensitive"
+        verdict = await turn.approve(call, "sensitive" if outside else risk)
         if isinstance(verdict, ToolResult):
             return verdict.text
         if verdict == described:
