@@ -1,23 +1,16 @@
-"""The adapter on DSPy. Its resume state is the messages of DSPy's next request."""
+"""The adapter on DSPy."""
 
 import re
 from typing import Any
 
-from kedi_actors.adapter import (
-    Capabilities,
-    ModelAdapter,
-    ModelName,
-    Reply,
-    Request,
-    Setup,
-)
+from kedi_actors.adapter import Capabilities, ModelAdapter, ModelName, Reply, Request, Setup
 
 
 class DSPyAdapter(ModelAdapter):
     """Runs a tool loop on a `dspy.LM`, on asyncio. `model` is a name or such an LM."""
 
     name = extra = "dspy"
-    library = "trio"
+    library = "trio"  # The SDK is loaded from Trio, and only each request crosses to asyncio.
     capabilities = Capabilities(
         supports_background=False, supports_live_input=False, supports_stream_events=False
     )

@@ -1,96 +1,85 @@
 # mypy: disable-error-code="import-untyped"
-"""The `dspy` driver: a tool loop on Trio, in which each request crosses to `LM.acall`.
+"""The `dspy` driver: each request crosses from Trio to `LM.acall`.
 
 It isn't `dspy.ReAct`, which runs tools itself, one at a time, swallows their errors and makes
 requests of its own, nor `dspy.Predict`, which reads markers in a tool's text as attachments.
 """
 
-import dataclasses
-import functools
+from dataclasses import replace
+from functools import partial
 
 import attrs
+from dspy import lm15
 from dspy.clients.base_lm import BaseLM
 from dspy.dsp.utils.settings import settings
-from dspy.lm15 import FunctionTool, Message, Request, Response, ToolChoice
-from dspy.utils.exceptions import LMError, is_retryable_lm_error
+from dspy.utils.exceptions import LMBillingError, LMError, is_retryable_lm_error
 
-from kedi_actors.bridge.host import Host
-from kedi_actors.bridge.sides import Side
-from kedi_actors.port import RESULT_TOOL, RESULT_TOOL_DESCRIPTION, Answer, Port, Setup
-from kedi_adapters import retries
+from kedi_actors.adapter import ProviderError, Reply, Request, Setup, Side, event_loop, finish_for
 from kedi_adapters.dspy import messages
-from kedi_adapters.dspy.models import open_model
+from kedi_adapters.dspy.models import open_model, response_headers
+from kedi_adapters.failures import error_in, status_of
 
 
 @attrs.frozen
 class LMDriver:
     _lm: BaseLM
-    _blank: Request
+    _blank: lm15.Request
     """Holds the LM's settings, which DSPy doesn't apply to a ready-made request."""
-    _instructions: str
+    _is_anthropic: bool
     _loop: Side
 
     @classmethod
-    async def connect(cls, setup: Setup, host: Host) -> "LMDriver":
-        loop = await host.side("asyncio")
-        lm, blank = await open_model(setup, loop)
-        return cls(lm, blank, setup.instructions, loop)
+    async def connect(cls, setup: Setup) -> "LMDriver":
+        loop = await event_loop("asyncio")
+        return cls(*await open_model(setup, loop), loop)
 
-    async def __call__(self, port: Port) -> Answer:
-        blank, history = self._equipped(port), port.state or ()
-        calls = messages.calls_in(history[-1]) if history else []
-        # By name alone, because the result may be that of an earlier turn.
-        results = await port.results_of([call.id for call in calls if call.name != RESULT_TOOL])
-        while True:
-            inputs = await port.take_input(for_request=True)
-            history += (
-                *messages.answering(calls, results),
-                *(Message.user(i.text) for i in inputs),
-            )
-            request = dataclasses.replace(blank, messages=history)
-            carried = [item.id for item in inputs], [result.call_id for result in results]
-            send = functools.partial(self._send, port, request, *carried)
-            response = await retries.counted(port, send, _is_passing, _retry_after)
-            reply = messages.resendable(response.message)
-            history += (reply,) if reply else ()
-            port.save(history)
-            port.end_request(**messages.tokens_in(response))
-            retries.check_complete(messages.finish_reason(response))
-            calls = messages.calls_in(reply) if reply else []
-            work = [c for c in calls if c.name != RESULT_TOOL or port.output_schema is None]
-            if not work:
-                return messages.answer_in(response)
-            results = await port.call_tools(work)
+    async def respond(self, request: Request) -> Reply:
+        config = self._blank.config
+        if request.must_call and self._may_force_calls():
+            choice = replace(config.tool_choice or lm15.ToolChoice(), mode="required")
+            config = replace(config, tool_choice=choice)
+        tools = [
+            lm15.FunctionTool(t.name, t.description or None, t.parameters) for t in request.tools
+        ]
+        history = messages.write(request.messages, self._is_anthropic)
+        sent = lm15.Request(self._blank.model, history, request.instructions or None, tools, config)
+        return await self._loop.run(partial(self._send, sent), "the DSPy request")
 
-    def _equipped(self, port: Port) -> Request:
-        """Add what differs between runs. The runtime validates, so any JSON Schema will do."""
-        tools = [FunctionTool(t.name, t.description or None, t.parameters) for t in port.tools]
-        system, config = self._instructions, self._blank.config
-        if port.output_schema is not None:
-            tools.append(FunctionTool(RESULT_TOOL, RESULT_TOOL_DESCRIPTION, port.output_schema))
-            system = f"{system}\n\nFinish by calling {RESULT_TOOL}.".lstrip()
-            # Elsewhere, many models refuse a request that forces a call.
-            if self._lm.model.startswith("openai"):
-                choice = dataclasses.replace(config.tool_choice or ToolChoice(), mode="required")
-                config = dataclasses.replace(config, tool_choice=choice)
-        return dataclasses.replace(self._blank, system=system or None, tools=tools, config=config)
+    def _may_force_calls(self) -> bool:
+        config = self._blank.config
+        thinking = (config.extensions or {}).get("thinking") or {}
+        thinks = (config.reasoning and not config.reasoning.is_off) or (
+            thinking.get("type", "disabled") != "disabled"
+        )
+        # Anthropic forces no call on a model that thinks.
+        return "tool_choice" not in self._lm.kwargs and not (self._is_anthropic and thinks)
 
-    async def _send(
-        self, port: Port, request: Request, input_ids: list[str], call_ids: list[str]
-    ) -> Response:
-        async def call() -> Response:
+    async def _send(self, request: lm15.Request) -> Reply:
+        headers: dict[str, str] = {}
+        response_headers.set(headers)
+        try:
             # For this task alone. DSPy would keep 10,000 whole requests in a global list.
             with settings.context(disable_history=True, send_stream=None):
-                return await self._lm.acall(request)
-
-        port.save(request.messages)
-        port.confirm_delivery(input_ids, call_ids)
-        return await self._loop.run(call, "the DSPy request")
-
-
-def _is_passing(error: Exception) -> bool:
-    return bool(is_retryable_lm_error(error))
+                response = await self._lm.acall(request)
+        except LMError as error:
+            return _recover(error, headers)
+        if reported := error_in(response.provider_data, headers):
+            raise attrs.evolve(reported, tokens=messages.tokens_in(response))
+        return messages.read(response)
 
 
-def _retry_after(error: Exception) -> float | None:
-    return error.retry_after if isinstance(error, LMError) else None
+def _recover(error: LMError, headers: dict[str, str]) -> Reply:
+    """The reply that `error` stands for, as when Gemini or Groq report a malformed call."""
+    spent = getattr(error, "partial", None)
+    reply = Reply((), finish=finish_for(error.provider_code))
+    if isinstance(spent, lm15.Response):
+        reply = attrs.evolve(reply, tokens=messages.tokens_in(spent))
+    if reply.finish != "stop":
+        return reply
+    status = error.status if error.status and error.status >= 400 else None
+    status = status or status_of({"code": error.provider_code})
+    is_final = isinstance(error, LMBillingError) or not (status or is_retryable_lm_error(error))
+    if error.retry_after is not None:  # Another engine's headers aren't seen.
+        headers = headers or {"retry-after": str(error.retry_after)}
+    retry = False if is_final else None
+    raise ProviderError(str(error), status, headers, retry, reply.tokens) from error

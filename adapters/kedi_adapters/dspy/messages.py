@@ -1,91 +1,134 @@
 # mypy: disable-error-code="import-untyped"
-"""Between DSPy's messages and the port's calls, results and answers."""
+"""Between DSPy's messages and the runtime's. A part's `data` is DSPy's own JSON for it."""
 
-import dataclasses
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dspy._vendor.lm15.serde import message_from_dict, message_to_dict
-from dspy.lm15 import Message, RefusalPart, Response, TextPart, ToolCallPart, tool_result
+from dspy import lm15
+from dspy._vendor.lm15.serde import part_from_dict, part_to_dict
 
-from kedi_actors.events import new_message_id
-from kedi_actors.port import RESULT_RECEIVED, Answer, ToolCall, ToolResult
-from kedi_adapters.retries import finish_reason_for
-
-
-def dump(messages: Sequence[Message]) -> Any:
-    return [message_to_dict(message) for message in messages]
-
-
-def load(stored: Any) -> tuple[Message, ...]:
-    return tuple(message_from_dict(each) for each in stored)
-
-
-def calls_in(message: Message) -> list[ToolCall]:
-    return [ToolCall(c.id, c.name, _arguments(c)) for c in message.parts_of(ToolCallPart)]
+from kedi_actors.adapter import (
+    Finish,
+    Message,
+    Opaque,
+    Part,
+    Reply,
+    Text,
+    Tokens,
+    ToolCall,
+    finish_for,
+    text,
+)
 
 
-def finish_reason(response: Response) -> str:
-    """DSPy says "tool_call" of any response with a call, even one cut off in its arguments."""
-    if response.message.first(RefusalPart):
+def write(messages: Iterable[Message], is_anthropic: bool) -> list[lm15.Message]:
+    written = []
+    for message in messages:
+        if isinstance(message, Reply):
+            written.append(lm15.Message.assistant([_written(part) for part in message.parts]))
+            continue
+        results = [
+            lm15.tool_result(each.call_id, each.text, name=each.tool_name, is_error=each.is_error)
+            for each in message.results
+        ]
+        written += [lm15.Message.tool(results)] if results else []
+        if message.inputs and results and is_anthropic:
+            # Results are the user's there, but DSPy has no message that holds both them and text.
+            object.__setattr__(written[-1], "parts", (*results, lm15.TextPart(message.text)))
+        elif message.inputs:
+            written.append(lm15.Message.user(message.text))
+    return written
+
+
+def _written(part: Part) -> Any:
+    fields: dict[str, Any] = {}
+    if isinstance(part, Text):
+        fields = {"type": "text", "text": part.text}
+    elif isinstance(part, ToolCall):
+        fields = {"type": "tool_call", "id": part.id, "name": part.name, "input": part.arguments}
+    return part_from_dict(fields | (part.data or {}))
+
+
+def read(response: lm15.Response) -> Reply:
+    body = response.provider_data or {}
+    parts = list(_parts(response, body))
+    if reason := (body.get("stop_details") or {}).get("explanation"):
+        parts.append(Text(reason))
+    return Reply(parts, tokens_in(response), _finish(response, body))
+
+
+def _parts(response: lm15.Response, body: Any) -> Iterator[Part]:
+    """DSPy drops the bounds and phases of OpenAI's messages, and rewrites odd arguments."""
+    items = body.get("output") or ()
+    owners = [
+        item
+        for item in items
+        if item.get("type") == "message"
+        for piece in item.get("content") or ()
+        if piece.get("type") in ("output_text", "text")
+    ]
+    written = _arguments_in(body)
+    as_written = iter(written if len(written) == len(response.tool_calls) else ())
+    said, owner = None, None
+    for part in response.message.parts:
+        data = json.loads(text.json_line(part_to_dict(part)))
+        state = {"continuation": data["continuation"]} if part.continuation else None
+        if isinstance(part, lm15.TextPart | lm15.RefusalPart):
+            previous, owner = owner, owners.pop(0) if owners else None
+            if said and owner is not previous:
+                yield said
+            elif said:
+                said = Text(said.text + part.text, said.commentary, state or said.data)
+                continue
+            said = Text(part.text, bool(owner and owner.get("phase") == "commentary"), state)
+        elif not isinstance(part, lm15.CitationPart):  # No provider is sent those again.
+            yield from [said] if said else []
+            said = None
+            if isinstance(part, lm15.ToolCallPart):
+                yield ToolCall(part.id, part.name, next(as_written, part.input), state)
+            else:
+                yield Opaque(data)
+    yield from [said] if said else []
+
+
+def _arguments_in(body: Any) -> list[Any]:
+    match body:
+        case {"choices": [{"message": {"tool_calls": list(calls)}}]}:
+            return [(call.get("function") or {}).get("arguments") for call in calls]
+        case {"output": list(items)}:
+            return [item.get("arguments") for item in items if item.get("type") == "function_call"]
+        case {"content": list(blocks)}:
+            return [json.dumps(b.get("input")) for b in blocks if b.get("type") == "tool_use"]
+    return []
+
+
+def _finish(response: lm15.Response, body: Any) -> Finish:
+    """DSPy says "tool_call" of a pause, and of any response with a call, even one cut off."""
+    if response.message.first(lm15.RefusalPart):
         return "refusal"
-    match response.provider_data:
+    match body:
         case (
             {"stop_reason": str(reason)}
             | {"incomplete_details": {"reason": str(reason)}}
             | {"choices": [{"finish_reason": str(reason)}]}
-        ) if response.tool_calls:
-            return finish_reason_for(reason)
-    return str(response.finish_reason)
+            | {"candidates": [{"finishReason": str(reason)}]}
+        ) if finish_for(reason) != "stop":
+            return finish_for(reason)
+    return finish_for(response.finish_reason)
 
 
-def answer_in(response: Response) -> Answer:
-    if response.tool_calls:
-        return _arguments(response.tool_calls[-1])
-    # DSPy drops the phases that tell OpenAI's answer from its commentary.
-    for item in (response.provider_data or {}).get("output") or ():
-        if isinstance(item, dict) and item.get("phase") == "final_answer":
-            return "".join(part.get("text", "") for part in item["content"])
-    return "".join(part.text for part in response.message.parts_of(TextPart))
-
-
-def tokens_in(response: Response) -> dict[str, Any]:
-    usage = response.usage
+def tokens_in(response: lm15.Response) -> Tokens:
+    usage, body = response.usage, response.provider_data or {}
+    reported = body.get("usage") or {}
     sent, read, wrote = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
     if sent is None:  # DSPy gives no count if a Messages server leaves out a cache figure.
-        uncached = ((response.provider_data or {}).get("usage") or {}).get("input_tokens")
-        sent = sum(count or 0 for count in (uncached, read, wrote))
-    return {
-        "input_tokens": sent,
-        "output_tokens": usage.output_tokens or 0,
-        "cache_read_tokens": read or 0,
-        "cache_write_tokens": wrote or 0,
-    }
-
-
-def answering(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> list[Message]:
-    """The message that closes `calls`, if there are any. One with no result gave the answer."""
-    by_id = {result.call_id: result for result in results}
-    parts = []
-    for call in calls:
-        result = by_id.get(call.id, ToolResult(call.id, RESULT_RECEIVED))
-        parts.append(tool_result(call.id, result.text, name=call.name, is_error=result.is_error))
-    return [Message.tool(parts)] if parts else []
-
-
-def resendable(reply: Message) -> Message | None:
-    """Providers refuse blank text, and results are journalled by id, which some models repeat."""
-    parts, seen = [], set()
-    for part in reply.parts:
-        if isinstance(part, ToolCallPart):
-            part = dataclasses.replace(part, id=new_message_id()) if part.id in seen else part
-            seen.add(part.id)
-        if not isinstance(part, TextPart) or part.text.strip():
-            parts.append(part)
-    return dataclasses.replace(reply, parts=parts) if parts else None
-
-
-def _arguments(call: ToolCallPart) -> dict[str, Any] | str:
-    """DSPy wraps what isn't JSON. Unwrapped, it gets the runtime's own error."""
-    arguments: dict[str, Any] = call.input
-    return str(arguments["partial_json"]) if list(arguments) == ["partial_json"] else arguments
+        sent = sum(count or 0 for count in (reported.get("input_tokens"), read, wrote))
+    return Tokens(
+        sent,
+        usage.output_tokens or 0,
+        read or 0,
+        wrote or 0,
+        (reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+        body.get("service_tier") or reported.get("service_tier"),
+    )

@@ -3,26 +3,37 @@
 
 import importlib.util
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
 
 import trio
+from dspy._vendor.lm15 import AsyncAnthropicLM, AsyncOpenAILM
+from dspy._vendor.lm15.transports import StdlibAsyncTransport
 from dspy.clients.backend_selection import CLIENT_KEYS, BackendSelection, select_backend
 from dspy.clients.base_lm import BaseLM
 from dspy.clients.engines.lm15_engine import timeouts_for
 from dspy.clients.errors import error_boundary
 from dspy.clients.lm import LM
 from dspy.clients.requests import build_request
-from dspy.lm15 import AsyncLMRouter, Request, RouterConfig, registered_providers
+from dspy.lm15 import AsyncLMRouter, CacheConfig, Request, RouterConfig, registered_providers
 
-from kedi_actors.bridge.sides import Side
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup, Side
 from kedi_adapters.provider import key_in
 
 _PLAIN = {"cache": False, "num_retries": 0, "max_retries": None}
+# The Responses API takes a tool that doesn't say otherwise as strict, with no optional parameters.
+_NOT_STRICT = {"openai_responses_compat": {"strict_tools": "include"}}
+
+response_headers: ContextVar[dict[str, str]] = ContextVar("response_headers")
+"""Filled in for the request that this task makes. DSPy's errors keep too few of them."""
 
 
-async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request]:
-    """Return the LM, never the caller's own object, and a request that holds its settings."""
+async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, bool]:
+    """The LM, never the caller's own, a request with its settings, and whether it's Anthropic's."""
     model = setup.model
     is_name = isinstance(model, str) and all(model.partition(":"))
     if not is_name and not isinstance(model, BaseLM):
@@ -35,11 +46,11 @@ async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request]:
         # These two import and read files. Abandoning that is harmless, as nothing is open yet.
         lm, blank, route = await trio.to_thread.run_sync(_prepare, setup, abandon_on_cancel=True)
         if route is None:
-            return lm, blank
+            return lm, blank, False
         name = f"{route.resolution.provider}:{route.resolution.model}"
         router = await _router(route, loop)
         with error_boundary(name):  # A missing key shows here.
-            await trio.to_thread.run_sync(router.lm, name, abandon_on_cancel=True)
+            api = await trio.to_thread.run_sync(router.lm, name, abandon_on_cancel=True)
     except Exception as error:
         raise ProfileError(
             f"Profile {setup.profile!r} can't use the model {getattr(model, 'model', model)!r}: "
@@ -48,7 +59,13 @@ async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request]:
     # Around this same router, DSPy's own engine fetches a price list from the internet, and
     # guesses the end of tool arguments that were cut off.
     lm = lm.copy(model=name, engine=None, async_engine=router, **dict.fromkeys(CLIENT_KEYS))
-    return lm, Request(name, blank.messages, config=blank.config)
+    config, is_anthropic = blank.config, isinstance(api, AsyncAnthropicLM)
+    extensions = config.extensions or {}
+    if isinstance(api, AsyncOpenAILM):
+        config = replace(config, extensions=_NOT_STRICT | extensions)
+    elif is_anthropic and not config.cache and "cache_control" not in extensions:
+        config = replace(config, cache=CacheConfig(prefix="history"))
+    return lm, Request(name, blank.messages, config=config), is_anthropic
 
 
 def _prepare(setup: Setup) -> tuple[BaseLM, Request, BackendSelection | None]:
@@ -87,11 +104,20 @@ async def _router(route: BackendSelection, loop: Side) -> AsyncLMRouter:
     """One for each way to connect, with its connections, for as long as `loop` runs."""
     provider, clients = route.resolution.provider, route.clients
     key, url = clients.get("api_key"), clients.get("api_base") or clients.get("base_url")
+    timeouts = timeouts_for(clients.get("timeout"))
     config = RouterConfig(
         api_keys={provider: key} if key else None,
         base_urls={provider: url} if url else None,
-        timeouts=timeouts_for(clients.get("timeout")),
+        transport=_Transport(**RouterConfig(timeouts=timeouts).transport_kwargs()),
         providers=tuple(each.definition for each in registered_providers()),
     )
-    identity = AsyncLMRouter, provider, key, url, config.timeouts
+    identity = AsyncLMRouter, provider, key, url, timeouts
     return await loop.keep(identity, AsyncLMRouter(config))
+
+
+class _Transport(StdlibAsyncTransport):  # type: ignore[misc]
+    @asynccontextmanager
+    async def stream(self, request: Any) -> AsyncIterator[Any]:
+        async with super().stream(request) as response:
+            response_headers.get({}).update(response.headers)
+            yield response

@@ -1,20 +1,15 @@
-"""The adapter on LangChain. Its resume state is LangChain's message list."""
+"""The adapter on LangChain."""
 
 from typing import Any
 
-from kedi_actors.adapter import (
-    AgentAdapter,
-    ModelName,
-    Setup,
-    Turn,
-)
+from kedi_actors.adapter import AgentAdapter, ModelName, Setup, Turn
 
 
 class LangChainAdapter(AgentAdapter):
     """Runs LangChain's `create_agent` on asyncio. `model` is a name or a `BaseChatModel`."""
 
     name = extra = "langchain"
-    library = "trio"
+    library = "trio"  # The SDK is loaded from Trio, and only the graph crosses to asyncio.
 
     def identify(self, model: object) -> ModelName | None:
         name = getattr(model, "model_name", None) or getattr(model, "model", None)

@@ -1,5 +1,6 @@
 """From a profile's `model` to a chat model that suits its event loop and never retries."""
 
+import json
 import os
 import sys
 import weakref
@@ -10,9 +11,9 @@ import trio
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 
-from kedi_actors.bridge.sides import Side
-from kedi_actors.errors import ProfileError
-from kedi_actors.port import Setup
+from kedi_actors import ProfileError
+from kedi_actors.adapter import Setup, Side
+from kedi_adapters.failures import error_in
 from kedi_adapters.provider import key_in
 
 TIMEOUT_SECONDS = 600  # LangChain's default is to wait for ever.
@@ -46,6 +47,14 @@ async def open_model(setup: Setup, loop: Side) -> BaseChatModel:
 
 def is_openai(model: BaseChatModel) -> bool:
     return _is_a(model, "langchain_openai.chat_models.base", "BaseChatOpenAI")
+
+
+def is_anthropic(model: BaseChatModel) -> bool:
+    return _is_a(model, "langchain_anthropic.chat_models", "ChatAnthropic")
+
+
+def is_ollama(model: BaseChatModel) -> bool:
+    return _is_a(model, "langchain_ollama.chat_models", "ChatOllama")
 
 
 def _is_a(model: BaseChatModel, module: str, name: str) -> bool:
@@ -92,13 +101,26 @@ def _build(name: str) -> BaseChatModel:
     elif provider == "anthropic":
         import anthropic
 
-        options |= _WHOLE | {
+        options |= {
             "api_key": _key("ANTHROPIC_API_KEY"),
             "timeout": TIMEOUT_SECONDS,
             "http_async_client": anthropic.DefaultAsyncHttpxClient(),
         }
-    built: BaseChatModel = init_chat_model(model, model_provider=provider, **options)
-    return built
+    built: Any = init_chat_model(model, model_provider=provider, **options)
+    return _checking(built, built._async_client) if provider == "anthropic" else built  # type: ignore[no-any-return]
+
+
+def _checking(model: BaseChatModel, client: Any) -> BaseChatModel:
+    """A copy of an Anthropic model that sees errors inside an HTTP 200. LangChain drops them."""
+
+    async def check(request: Any, call_next: Any) -> Any:
+        response = await call_next(request)
+        raw = response.http_response
+        if raw.is_success and (error := error_in(json.loads(await raw.aread()), raw.headers)):
+            raise error
+        return response
+
+    return model.model_copy(update=_WHOLE | {"_async_client": client.with_middleware(check)})
 
 
 def _key(variable: str, default: str | None = None) -> str:
@@ -114,9 +136,8 @@ async def _adopt(model: Any, loop: Side) -> BaseChatModel:
         client = await _claim(model.root_async_client, model, loop)
         clients = {"root_async_client": client, "async_client": client.chat.completions}
         adopted = model.model_copy(update=_WHOLE | clients)
-    elif _is_a(model, "langchain_anthropic.chat_models", "ChatAnthropic"):
-        client = await _claim(model._async_client, model, loop)
-        adopted = model.model_copy(update=_WHOLE | {"_async_client": client})
+    elif is_anthropic(model):
+        adopted = _checking(model, await _claim(model._async_client, model, loop))
     elif getattr(model, "max_retries", None):
         raise ValueError("its own retries wouldn't be counted. Build it with max_retries=0.")
     return adopted
