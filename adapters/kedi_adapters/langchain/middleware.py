@@ -25,7 +25,7 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 @attrs.define
 class _Invocation:
     turn: Turn
-    reply: Reply = Reply()
+    reply: Reply = attrs.Factory(Reply)
 
 
 _invocation: ContextVar[_Invocation] = ContextVar("invocation")
