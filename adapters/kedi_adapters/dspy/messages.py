@@ -33,11 +33,13 @@ def write(messages: Iterable[Message], is_anthropic: bool) -> list[lm15.Message]
             for each in message.results
         ]
         written += [lm15.Message.tool(results)] if results else []
-        if message.inputs and results and is_anthropic:
+        # Anthropic's cache matches whole blocks, so later input mustn't change an earlier one.
+        said = [lm15.TextPart(each) for each in (message.texts if is_anthropic else [message.text])]
+        if results and is_anthropic:
             # Results are the user's there, but DSPy has no message that holds both them and text.
-            object.__setattr__(written[-1], "parts", (*results, lm15.TextPart(message.text)))
+            object.__setattr__(written[-1], "parts", (*results, *said))
         elif message.inputs:
-            written.append(lm15.Message.user(message.text))
+            written.append(lm15.Message.user(said))
     return written
 
 

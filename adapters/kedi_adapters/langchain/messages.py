@@ -41,14 +41,17 @@ _HELD_BY_PARTS = ("tool_calls", "function_call", "refusal", "parsed")
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
 
 
-def write(messages: Iterable[Message]) -> list[AnyMessage]:
+def write(messages: Iterable[Message], is_anthropic: bool) -> list[AnyMessage]:
     written: list[AnyMessage] = []
     for message in messages:
         if isinstance(message, Reply):
             written.append(ai_message(message))
-        else:
-            written += map(tool_message, message.results)
-            written += [HumanMessage(message.text)] if message.inputs else []
+            continue
+        written += map(tool_message, message.results)
+        if message.inputs:
+            # Anthropic's cache matches whole blocks, so later input mustn't change an earlier one.
+            blocks: Any = [{"type": "text", "text": each} for each in message.texts]
+            written.append(HumanMessage(blocks if is_anthropic else message.text))
     return written
 
 

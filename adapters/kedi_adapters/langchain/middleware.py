@@ -94,7 +94,7 @@ def _carrying(request: ModelRequest[Any], ours: Request) -> ModelRequest[Any]:
         settings["tools"], tools = tools, []
     return request.override(
         system_message=SystemMessage(system) if system else None,
-        messages=messages.write(ours.messages),
+        messages=messages.write(ours.messages, is_anthropic(model)),
         tools=tools,
         tool_choice=choice,
         model_settings=settings,
