@@ -57,7 +57,7 @@ class RequestBoundary(AgentMiddleware[Any, Any]):
             try:
                 [message] = (await handler(request)).result
             except Exception as error:
-                return errors.recover(error, request.model)
+                return errors.recover(error)
             assert isinstance(message, AIMessage)
             errors.check_whole(message, request.model)
             return messages.read(message)

@@ -1,6 +1,5 @@
 """From a profile's `model` to a chat model that suits its event loop and never retries."""
 
-import json
 import os
 import sys
 import weakref
@@ -14,7 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side
 from kedi_adapters.credentials import key_in
-from kedi_adapters.failures import error_in
+from kedi_adapters.langchain import clients
 
 TIMEOUT_SECONDS = 600  # LangChain's default is to wait for ever.
 
@@ -90,7 +89,7 @@ def _build(name: str) -> BaseChatModel:
         import openai
 
         url = os.environ.get("OPENAI_BASE_URL")
-        options |= _WHOLE | {
+        options |= {
             "use_responses_api": provider == "openai",
             "base_url": url,
             "api_key": _key("OPENAI_API_KEY", url and "unset"),  # Local servers often have none.
@@ -106,21 +105,17 @@ def _build(name: str) -> BaseChatModel:
             "timeout": TIMEOUT_SECONDS,
             "http_async_client": anthropic.DefaultAsyncHttpxClient(),
         }
-    built: Any = init_chat_model(model, model_provider=provider, **options)
-    return _checking(built, built._async_client) if provider == "anthropic" else built  # type: ignore[no-any-return]
+    return _checked(init_chat_model(model, model_provider=provider, **options))
 
 
-def _checking(model: BaseChatModel, client: Any) -> BaseChatModel:
-    """A copy of an Anthropic model that sees errors inside an HTTP 200. LangChain drops them."""
-
-    async def check(request: Any, call_next: Any) -> Any:
-        response = await call_next(request)
-        raw = response.http_response
-        if raw.is_success and (error := error_in(json.loads(await raw.aread()), raw.headers)):
-            raise error
-        return response
-
-    return model.model_copy(update=_WHOLE | {"_async_client": client.with_middleware(check)})
+def _checked(model: Any) -> BaseChatModel:
+    """OpenAI's or Anthropic's is copied, on the same connections, so as not to retry or stream."""
+    checked: BaseChatModel = model
+    if is_openai(model):
+        checked = model.model_copy(update=_WHOLE | clients.for_openai(model.root_async_client))
+    elif is_anthropic(model):
+        checked = model.model_copy(update=_WHOLE | clients.for_anthropic(model._async_client))
+    return checked
 
 
 def _key(variable: str, default: str | None = None) -> str:
@@ -130,17 +125,13 @@ def _key(variable: str, default: str | None = None) -> str:
 
 
 async def _adopt(model: Any, loop: Side) -> BaseChatModel:
-    """The caller's model, or a copy on the same connections that neither retries nor streams."""
-    adopted: BaseChatModel = model
     if is_openai(model):
-        client = await _claim(model.root_async_client, model, loop)
-        clients = {"root_async_client": client, "async_client": client.chat.completions}
-        adopted = model.model_copy(update=_WHOLE | clients)
+        await _claim(model.root_async_client, model, loop)
     elif is_anthropic(model):
-        adopted = _checking(model, await _claim(model._async_client, model, loop))
+        await _claim(model._async_client, model, loop)
     elif getattr(model, "max_retries", None):
         raise ValueError("its own retries wouldn't be counted. Build it with max_retries=0.")
-    return adopted
+    return _checked(model)
 
 
 class _Lent(weakref.WeakSet[Any]):
@@ -151,7 +142,7 @@ class _Lent(weakref.WeakSet[Any]):
             await client.close()
 
 
-async def _claim(client: Any, model: Any, loop: Side) -> Any:
+async def _claim(client: Any, model: Any, loop: Side) -> None:
     if _loops.setdefault(model.http_async_client or client, weakref.ref(loop))() is not loop:
         raise ValueError(
             "it was already used on another event loop, and its HTTP client belongs to that one. "
@@ -159,4 +150,3 @@ async def _claim(client: Any, model: Any, loop: Side) -> Any:
         )
     if model.http_async_client is None:  # Otherwise it's the caller's to close.
         (await loop.keep(_Lent, aclosing(_Lent()))).add(client)
-    return client.with_options(max_retries=0)

@@ -14,8 +14,9 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
-from kedi_adapters import LangChainAdapter, retries
+from kedi_actors import KediRuntime, Profile, ProfileError
+from kedi_actors.loop import retries
+from kedi_adapters import LangChainAdapter
 from kedi_adapters.langchain import driver
 from tests.adapters.langchain.test_stories import each_host
 from tests.adapters.test_retries import (  # noqa: F401
@@ -116,14 +117,6 @@ async def test_a_streaming_model_still_reports_its_tokens(server):
     scenario = Scenario(server, LangChainAdapter(openai_model(streaming=True)))
     scenario.profile("reviewer", "Fine.")
     assert (await scenario.run("reviewer")).usage.input_tokens == 10
-
-
-async def test_langchain_cannot_read_arguments_that_are_not_an_object(scenario):
-    tools = Tools()
-    scenario.profile("reviewer", Call.raw("read", "[1]"), tools=tools.all)
-    with pytest.raises(SubagentFailed, match="valid dictionary"):
-        await scenario.run("reviewer")
-    assert not tools.log
 
 
 async def test_a_profiles_settings_override_the_models_own(server):

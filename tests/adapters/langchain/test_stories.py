@@ -255,7 +255,7 @@ def test_a_program_fetches_prints_and_leaves_nothing_of_its_own(server, adapter,
 
 
 async def test_a_missing_extra_gives_the_install_command(adapter, monkeypatch):
-    monkeypatch.setattr("kedi_actors.adapter._loaded", set())
+    monkeypatch.setattr("kedi_actors.adapter.base._loaded", set())
     monkeypatch.setitem(sys.modules, f"kedi_adapters.{adapter.name}.driver", None)
     with pytest.raises(ProfileError, match=rf"pip install '\.\[{adapter.name}\]'"):
         await adapter(CHAT).invoke(TASK)
