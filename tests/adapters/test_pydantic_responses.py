@@ -46,7 +46,7 @@ async def test_a_result_given_beside_other_calls_is_not_the_last_word(scenario):
     steps = [[submit(1), Call("read", path="a")], submit(2)]
     script = scenario.profile("reviewer", *steps, tools=tools.all)
     assert (await scenario.run("reviewer", output_type=int)).output == 2
-    assert "answer again" in script.requests[1].results[0].text
+    assert "Call submit_result alone" in script.requests[1].results[0].text
     assert tools.log == ["read a"]
 
 

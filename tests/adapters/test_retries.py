@@ -4,7 +4,7 @@ import pytest
 from pydantic_ai.exceptions import ModelHTTPError
 
 from kedi_actors import BudgetExceeded, SubagentFailed, SubagentUsageLimits
-from kedi_adapters import retries
+from kedi_actors.loop import retries
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import DELIVERED, TASK, Scenario, order
 from tests.model_server import Hold, Status

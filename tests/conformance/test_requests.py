@@ -54,6 +54,7 @@ async def test_reasoning_goes_back_until_the_tools_change(scenario, backend):
     assert sent == [False, True, False]
 
 
+@pytest.mark.needs("live_input")
 async def test_each_request_begins_as_the_one_before_it_did(scenario, backend):
     first, later = Hold(), Hold()
     steps = [first, Reply(READ, reasoning="Look."), later, Reply(READ, reasoning="Again."), "Fine."]
@@ -75,6 +76,7 @@ async def test_each_request_begins_as_the_one_before_it_did(scenario, backend):
 
 
 @pytest.mark.wire("chat")
+@pytest.mark.needs("live_input")
 async def test_a_redirect_reaches_a_model_that_takes_no_input_straight_after_a_result(scenario):
     tools = Tools()
     script = scenario.profile("reviewer", Call("scan"), READ, "Fine.", tools=tools.all)

@@ -33,8 +33,9 @@ def recover(error: Exception) -> Reply:
         for status in (getattr(each, name, None) for each in (response, cause) for name in _STATUS):
             if isinstance(status, int) and status != 200:
                 headers = getattr(response, "headers", None)
+                said = f"{error} {getattr(cause, 'body', '')}"  # The provider's code is in that.
                 # Ollama says -1 of an error in its stream.
-                raise ProviderError(str(error), status if status > 0 else None, headers) from error
+                raise ProviderError(said, status if status > 0 else None, headers) from error
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     if kinds & _BROKEN_OFF or (isinstance(error, ModelError) and error.is_retryable):
         raise ProviderError(str(error)) from error

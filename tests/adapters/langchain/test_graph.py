@@ -110,7 +110,7 @@ async def test_input_that_follows_a_failed_try_enters_the_next(scenario):
         await job.send("Be brief.")
         failing.release()
         await job.wait()
-    assert [request.user_texts for request in script.requests] == [[TASK], [TASK, "Be brief."]]
+    assert [request.user_texts for request in script.requests] == [[TASK], [f"{TASK}\n\nBe brief."]]
 
 
 async def test_a_streaming_model_still_reports_its_tokens(server):

@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed, tool
+from kedi_actors.adapter import Tokens
 from kedi_actors.policy import prices
 from tests.adapters.test_pydantic_responses import (
     submit,
@@ -79,7 +80,9 @@ def test_a_name_serves_one_event_loop_after_another(server, adapter, host, model
 
 @each_protocol
 def test_a_conversation_survives_a_restart_whole(server, adapter, model, tmp_path):
-    first = Reply("I'll read it.", Call("read", path="a.py"), reasoning="Hm.")
+    # On chat completions DSPy sends reasoning as text, and it's left out once the tools change.
+    reasoning = None if model == CHAT else "Hm."
+    first = Reply("I'll read it.", Call("read", path="a.py"), reasoning=reasoning)
     script = server.script("", first, submit(1), "One.")
 
     async def turn():
@@ -161,7 +164,7 @@ async def test_a_schema_and_its_result_pass_unchanged(server, adapter, model):
     assert (await scenario.run("reviewer", final_schema=schema)).output == 2**70
     [request] = script.requests
     assert request.tools["submit_result"]["properties"]["final_result"] == schema
-    assert request.body.get("tool_choice") == (None if model == MESSAGES else "required")
+    assert request.forces_a_call
 
 
 async def test_commentary_is_no_part_of_the_answer(server, adapter):
@@ -221,7 +224,7 @@ async def test_cached_tokens_count_as_input_and_cost_less(server, adapter, monke
     scenario = Scenario(server, adapter(MESSAGES))
     scenario.profile("reviewer", "Fine.")
     used = (await scenario.run("reviewer")).usage
-    price = prices.cost(prices.ModelName.parse(MESSAGES), 3210, 5, 3000, 200)
+    price = prices.cost(prices.ModelName.parse(MESSAGES), Tokens(3210, 5, 3000, 200))
     assert (used.input_tokens, used.cost_usd) == (3210, pytest.approx(price))
 
 

@@ -1,0 +1,1 @@
+from tests.adapters.langchain.test_providers import *  # noqa: F403
