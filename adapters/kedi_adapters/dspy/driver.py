@@ -63,7 +63,10 @@ class LMDriver:
                 response = await self._lm.acall(request)
         except LMError as error:
             return _recover(error, headers)
-        if reported := error_in(response.provider_data, headers):
+        reported = error_in(response.provider_data, headers)
+        if response.finish_reason == "error":
+            reported = reported or ProviderError("the provider failed part of the way through")
+        if reported:
             raise attrs.evolve(reported, tokens=messages.tokens_in(response))
         return messages.read(response)
 

@@ -72,7 +72,8 @@ def _parts(response: lm15.Response, body: Any) -> Iterator[Part]:
     ]
     written = _arguments_in(body)
     as_written = iter(written if len(written) == len(response.tool_calls) else ())
-    said, owner = None, None
+    said: Text | None = None
+    owner: Any = None
     for part in response.message.parts:
         data = json.loads(text.json_line(part_to_dict(part)))
         state = {"continuation": data["continuation"]} if part.continuation else None

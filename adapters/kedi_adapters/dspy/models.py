@@ -71,7 +71,7 @@ async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, bool]:
 def _prepare(setup: Setup) -> tuple[BaseLM, Request, BackendSelection | None]:
     """The route is None if the LM has an engine of its own, or goes through LiteLLM."""
     model = _named(setup.model) if isinstance(setup.model, str) else setup.model
-    lm = model.copy(**{**setup.settings, **_PLAIN})  # type: ignore[union-attr]
+    lm = model.copy(**{**setup.settings, **_PLAIN})
     blank = build_request(lm, "Replaced in each request.")
     if not isinstance(lm.engine, str):
         if lm.async_engine is None:
@@ -115,9 +115,9 @@ async def _router(route: BackendSelection, loop: Side) -> AsyncLMRouter:
     return await loop.keep(identity, AsyncLMRouter(config))
 
 
-class _Transport(StdlibAsyncTransport):  # type: ignore[misc]
+class _Transport(StdlibAsyncTransport):
     @asynccontextmanager
-    async def stream(self, request: Any) -> AsyncIterator[Any]:
+    async def stream(self, request: Any) -> AsyncIterator[Any]:  # type: ignore[override]
         async with super().stream(request) as response:
             response_headers.get({}).update(response.headers)
             yield response

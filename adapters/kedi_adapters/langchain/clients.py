@@ -9,6 +9,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from kedi_actors.adapter import ProviderError
 from kedi_adapters.failures import error_in
 from kedi_adapters.langchain.messages import AS_WRITTEN
 
@@ -51,5 +52,9 @@ def for_anthropic(client: Any) -> dict[str, Any]:
 
 
 def _check(response: Any) -> None:
-    if error := error_in(response.json(), response.headers):
+    try:
+        error = error_in(response.json(), response.headers)
+    except ValueError:
+        error = ProviderError(f"the provider's answer isn't JSON: {response.text[:200]!r}")
+    if error:
         raise error

@@ -16,9 +16,11 @@ _STATUS = ("status_code", "code")
 
 
 def check_whole(message: AIMessage, model: BaseChatModel) -> None:
-    """Ollama's package always streams, and gives what it has if the stream closes early."""
-    if is_ollama(model) and not message.response_metadata.get("done"):
-        raise ProviderError("Ollama's stream closed before its end")
+    metadata = message.response_metadata
+    failed = "error" in (metadata.get("finish_reason"), metadata.get("normalized_finish_reason"))
+    # Ollama's package always streams, and gives what it has if the stream closes early.
+    if failed or (is_ollama(model) and not metadata.get("done")):
+        raise ProviderError("the provider failed part of the way through")
 
 
 def recover(error: Exception) -> Reply:

@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from kedi_actors.adapter import (
+    Finish,
     Message,
     Opaque,
     Part,
@@ -92,7 +93,7 @@ def read(message: AIMessage) -> Reply:
         fields = {"additional_kwargs": kept, "response_metadata": read_back}
         parts.insert(0, Opaque(_to_json({"type": _FIELDS, _FIELDS: fields})))
     finishes = (finish_for(metadata.get(name)) for name in _ENDINGS)
-    finish = next((each for each in finishes if each != "stop"), "stop")
+    finish: Finish = next((each for each in finishes if each != "stop"), "stop")
     if reason := extra.get("refusal") or (metadata.get("stop_details") or {}).get("explanation"):
         parts += [] if Text(reason) in parts else [Text(reason)]
     return Reply(parts, _tokens(message), finish)
