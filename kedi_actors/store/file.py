@@ -48,7 +48,7 @@ class StateFile:
         )
         self._held: dict[str, Encoded] = {}
         """What the file holds, least recently changed first."""
-        self.sweep_seconds = min(retention, SWEEP_SECONDS) if retention else float("inf")
+        self.sweep_seconds = min(max(retention, 1), SWEEP_SECONDS) if retention else float("inf")
 
     def open(self) -> None:
         with _reporting(self._path, "opened"):
