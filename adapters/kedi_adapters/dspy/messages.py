@@ -1,7 +1,12 @@
 # mypy: disable-error-code="import-untyped"
-"""Between DSPy's messages and the runtime's. A part's `data` is DSPy's own JSON for it."""
+"""Between DSPy's messages and the runtime's.
 
+A part's `data` is DSPy's own JSON for it, and under "item" what DSPy drops of OpenAI's.
+"""
+
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -52,6 +57,26 @@ def _written(part: Part) -> Any:
     return part_from_dict(fields | (part.data or {}))
 
 
+def as_items(messages: Iterable[Message]) -> Iterator[dict[str, Any]]:
+    """For OpenAI's Responses API. DSPy leaves out the ids that tie items to their reasoning."""
+    for message in messages:
+        if not isinstance(message, Reply):
+            for each in message.results:
+                yield {"type": "function_call_output", "call_id": each.call_id, "output": each.text}
+            yield from [{"role": "user", "content": message.text}] if message.inputs else []
+            continue
+        for part in message.parts:
+            item = (part.data or {}).get("item", {})
+            if isinstance(part, Text):
+                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                yield {"type": "message", "role": "assistant", "content": content, **item}
+            elif isinstance(part, ToolCall):
+                call = {"call_id": part.id, "name": part.name, "arguments": part.arguments_json}
+                yield {"type": "function_call", **call, **item}
+            elif item:
+                yield item
+
+
 def read(response: lm15.Response) -> Reply:
     body = response.provider_data or {}
     parts = list(_parts(response, body))
@@ -62,37 +87,45 @@ def read(response: lm15.Response) -> Reply:
 
 def _parts(response: lm15.Response, body: Any) -> Iterator[Part]:
     """DSPy drops the bounds and phases of OpenAI's messages, and rewrites odd arguments."""
-    items = body.get("output") or ()
-    owners = [
-        item
-        for item in items
-        if item.get("type") == "message"
-        for piece in item.get("content") or ()
-        if piece.get("type") in ("output_text", "text")
-    ]
     written = _arguments_in(body)
     as_written = iter(written if len(written) == len(response.tool_calls) else ())
-    said: Text | None = None
-    owner: Any = None
-    for part in response.message.parts:
-        data = json.loads(text.json_line(part_to_dict(part)))
-        state = {"continuation": data["continuation"]} if part.continuation else None
-        if isinstance(part, lm15.TextPart | lm15.RefusalPart):
-            previous, owner = owner, owners.pop(0) if owners else None
-            if said and owner is not previous:
-                yield said
-            elif said:
-                said = Text(said.text + part.text, said.commentary, state or said.data)
-                continue
-            said = Text(part.text, bool(owner and owner.get("phase") == "commentary"), state)
-        elif not isinstance(part, lm15.CitationPart):  # No provider is sent those again.
-            yield from [said] if said else []
-            said = None
-            if isinstance(part, lm15.ToolCallPart):
-                yield ToolCall(part.id, part.name, next(as_written, part.input), state)
-            else:
-                yield Opaque(data)
-    yield from [said] if said else []
+    items = _items_in(body)
+    # No provider is sent citations again.
+    parts: list[Any] = [
+        (p, next(items[p.type], {})) for p in response.message.parts if p.type != "citation"
+    ]
+    for (kind, _), group in itertools.groupby(
+        parts, lambda pair: (pair[0].type, pair[1].get("id"))
+    ):
+        pieces = [(part, _data(part, item)) for part, item in group]
+        if kind in ("text", "refusal"):
+            data: Any = next((data for _, data in reversed(pieces) if data), {})
+            is_commentary = data.get("item", {}).get("phase") == "commentary"
+            yield Text("".join(part.text for part, _ in pieces), is_commentary, data or None)
+        elif kind == "tool_call":
+            for call, data in pieces:
+                yield ToolCall(call.id, call.name, next(as_written, call.input), data or None)
+        else:
+            yield from (Opaque(data) for _, data in pieces)
+
+
+def _data(part: Any, item: dict[str, Any]) -> Any:
+    data = part_to_dict(part)
+    if part.type in ("text", "refusal", "tool_call"):
+        data = {"continuation": data["continuation"]} if part.continuation else {}
+        item = {name: item[name] for name in ("id", "phase") if item.get(name)}
+    return json.loads(text.json_line(data | ({"item": item} if item else {})))
+
+
+def _items_in(body: Any) -> dict[str, Iterator[Any]]:
+    """For each kind of part, the items of OpenAI's that DSPy makes them from."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    for item in body.get("output") or ():
+        if item.get("type") == "message":
+            found["text"] += [item for piece in item["content"] if "text" in piece]
+        elif kind := {"function_call": "tool_call", "reasoning": "thinking"}.get(item.get("type")):
+            found[kind].append(item)
+    return defaultdict(lambda: iter(()), {kind: iter(each) for kind, each in found.items()})
 
 
 def _arguments_in(body: Any) -> list[Any]:

@@ -3,15 +3,10 @@
 
 import importlib.util
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
 
 import trio
 from dspy._vendor.lm15 import AsyncAnthropicLM, AsyncOpenAILM
-from dspy._vendor.lm15.transports import StdlibAsyncTransport
 from dspy.clients.backend_selection import CLIENT_KEYS, BackendSelection, select_backend
 from dspy.clients.base_lm import BaseLM
 from dspy.clients.engines.lm15_engine import timeouts_for
@@ -23,17 +18,15 @@ from dspy.lm15 import AsyncLMRouter, CacheConfig, Request, RouterConfig, registe
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side
 from kedi_adapters.credentials import key_in
+from kedi_adapters.dspy.transport import Transport
 
 _PLAIN = {"cache": False, "num_retries": 0, "max_retries": None}
 # The Responses API takes a tool that doesn't say otherwise as strict, with no optional parameters.
 _NOT_STRICT = {"openai_responses_compat": {"strict_tools": "include"}}
 
-response_headers: ContextVar[dict[str, str]] = ContextVar("response_headers")
-"""Filled in for the request that this task makes. DSPy's errors keep too few of them."""
 
-
-async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, bool]:
-    """The LM, never the caller's own, a request with its settings, and whether it's Anthropic's."""
+async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, str | None]:
+    """The LM, never the caller's own, a request with its settings, and which API it speaks."""
     model = setup.model
     is_name = isinstance(model, str) and all(model.partition(":"))
     if not is_name and not isinstance(model, BaseLM):
@@ -46,7 +39,7 @@ async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, bool]:
         # These two import and read files. Abandoning that is harmless, as nothing is open yet.
         lm, blank, route = await trio.to_thread.run_sync(_prepare, setup, abandon_on_cancel=True)
         if route is None:
-            return lm, blank, False
+            return lm, blank, None
         name = f"{route.resolution.provider}:{route.resolution.model}"
         router = await _router(route, loop)
         with error_boundary(name):  # A missing key shows here.
@@ -65,7 +58,8 @@ async def open_model(setup: Setup, loop: Side) -> tuple[BaseLM, Request, bool]:
         config = replace(config, extensions=_NOT_STRICT | extensions)
     elif is_anthropic and not config.cache and "cache_control" not in extensions:
         config = replace(config, cache=CacheConfig(prefix="history"))
-    return lm, Request(name, blank.messages, config=config), is_anthropic
+    speaks = "anthropic" if is_anthropic else route.resolution.provider
+    return lm, Request(name, blank.messages, config=config), speaks
 
 
 def _prepare(setup: Setup) -> tuple[BaseLM, Request, BackendSelection | None]:
@@ -108,16 +102,8 @@ async def _router(route: BackendSelection, loop: Side) -> AsyncLMRouter:
     config = RouterConfig(
         api_keys={provider: key} if key else None,
         base_urls={provider: url} if url else None,
-        transport=_Transport(**RouterConfig(timeouts=timeouts).transport_kwargs()),
+        transport=Transport(**RouterConfig(timeouts=timeouts).transport_kwargs()),
         providers=tuple(each.definition for each in registered_providers()),
     )
     identity = AsyncLMRouter, provider, key, url, timeouts
     return await loop.keep(identity, AsyncLMRouter(config))
-
-
-class _Transport(StdlibAsyncTransport):
-    @asynccontextmanager
-    async def stream(self, request: Any) -> AsyncIterator[Any]:  # type: ignore[override]
-        async with super().stream(request) as response:
-            response_headers.get({}).update(response.headers)
-            yield response

@@ -46,7 +46,7 @@ def write(messages: Iterable[Message], is_anthropic: bool) -> list[AnyMessage]:
     written: list[AnyMessage] = []
     for message in messages:
         if isinstance(message, Reply):
-            written.append(ai_message(message))
+            written.append(ai_message(message, is_anthropic))
             continue
         written += map(tool_message, message.results)
         if message.inputs:
@@ -61,7 +61,7 @@ def tool_message(result: ToolResult) -> ToolMessage:
     return ToolMessage(result.text, tool_call_id=result.call_id, status=status)
 
 
-def ai_message(reply: Reply) -> AIMessage:
+def ai_message(reply: Reply, as_blocks: bool = False) -> AIMessage:
     blocks: list[Any] = []
     fields: dict[str, Any] = {}
     for part in reply.parts:
@@ -81,7 +81,9 @@ def ai_message(reply: Reply) -> AIMessage:
     # Some servers take only a string, but OpenAI's package would send an empty one as a message.
     is_plain = blocks and all(block.keys() == {"type", "text"} for block in blocks)
     calls = [{"id": call.id, "name": call.name, "args": call.arguments} for call in reply.calls]
-    return AIMessage(reply.text if is_plain else blocks, tool_calls=calls, **fields)
+    return AIMessage(
+        reply.text if is_plain and not as_blocks else blocks, tool_calls=calls, **fields
+    )
 
 
 def read(message: AIMessage) -> Reply:

@@ -9,7 +9,8 @@ from kedi_actors.adapter import Reply as Recorded
 from tests.adapters.langchain.test_stories import each_protocol, short_pauses, submit  # noqa: F401
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import TASK, Scenario, Tools
-from tests.model_server import Call, Reply, chat, messages, responses
+from tests.model_server import Call, Reply, Text, chat, messages, responses
+from tests.model_server.handler import Handler
 
 READ = Call("read", path="a")
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 1024}, "max_tokens": 2048}
@@ -36,6 +37,29 @@ async def test_reasoning_is_replayed_exactly_from_an_exported_transcript(server,
     )
     assert "Look first." in json.dumps(before)
     assert after[: len(before) - 1] == before[:-1]  # The last has Anthropic's cache mark.
+
+
+async def test_openais_items_go_back_with_their_ids_and_phases(server, adapter):
+    scenario = Scenario(server, adapter(RESPONSES))
+    first = Reply(Text("I'll read it.", "commentary"), READ, reasoning="Look first.")
+    script = scenario.profile("reviewer", first, "Fine.", tools=Tools().all)
+    await scenario.run("reviewer")
+    *_, reasoning, message, call, _ = script.requests[1].body["input"]
+    assert [each["id"].split("_")[0] for each in (reasoning, message, call)] == ["rs", "msg", "fc"]
+    assert message["phase"] == "commentary"
+
+
+@each_protocol
+@pytest.mark.usefixtures("short_pauses")
+async def test_a_200_that_is_not_whole_json_is_tried_again(server, adapter, model, monkeypatch):
+    send, cuts = Handler._send, iter([20])
+    monkeypatch.setattr(
+        Handler,
+        "_send",
+        lambda self, status, body, **_: send(self, status, body[: next(cuts, None)]),
+    )
+    server.script("", "Lost.", "Fine.")
+    assert await adapter(model).invoke(TASK) == "Fine."
 
 
 @each_protocol
