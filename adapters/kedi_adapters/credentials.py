@@ -7,8 +7,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from kedi_actors import ProfileError
-
 _IN_ANY_FOLDER = (
     *(".aws/credentials", ".git-credentials", ".gnupg", ".netrc", ".pgpass", ".pypirc", ".ssh"),
 )
@@ -46,10 +44,3 @@ def possible(home: Path) -> set[Path]:
     places = (*home.glob(".*"), home / "Library", home / "snap")
     found = {place.resolve() for place in places if os.path.exists(place)}
     return {place for place in found if home in place.parents}
-
-
-def key_in(variable: str) -> str:
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):  # The HTTP client's error would quote it.
-        raise ProfileError(f"{variable} holds a character that no key has. Set it again.")
-    return key

@@ -17,8 +17,8 @@ from dspy.lm15 import AsyncLMRouter, CacheConfig, Request, RouterConfig, registe
 
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side
-from kedi_adapters.credentials import key_in
 from kedi_adapters.dspy.transport import Transport
+from kedi_adapters.provider import key_in
 
 _PLAIN = {"cache": False, "num_retries": 0, "max_retries": None}
 # The Responses API takes a tool that doesn't say otherwise as strict, with no optional parameters.

@@ -12,8 +12,8 @@ from langchain_core.language_models import BaseChatModel
 
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side
-from kedi_adapters.credentials import key_in
 from kedi_adapters.langchain import clients
+from kedi_adapters.provider import key_in
 
 TIMEOUT_SECONDS = 600  # LangChain's default is to wait for ever.
 
