@@ -30,6 +30,9 @@ _FINISHES: dict[str, Finish] = {
     "max_output_tokens": "length",
     "max_tokens": "length",
     "model_context_window_exceeded": "context_exceeded",
+    "model_length": "context_exceeded",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
 }
 
 _id_prefix = secrets.token_hex(4)

@@ -14,7 +14,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from kedi_actors import KediRuntime, Profile, ProfileError
+from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
 from kedi_actors.loop import retries
 from kedi_adapters import LangChainAdapter
 from kedi_adapters.langchain import driver
@@ -84,6 +84,15 @@ async def test_any_models_passing_error_is_tried_again(monkeypatch):
     model = Plain(replies=[ModelConnectionError("down"), AIMessage("Fine.")])
     runtime = KediRuntime([Profile("a")], adapter="langchain", model=model)
     assert (await runtime.run("a", TASK)).usage.requests == 2
+
+
+@pytest.mark.parametrize(
+    "ending", [{"stopReason": "guardrail_intervened"}, {"finish_reason": "model_length"}]
+)
+async def test_an_answer_that_bedrock_or_mistral_cut_short_is_not_published(ending):
+    model = Plain(replies=[AIMessage("It is safe to", response_metadata=ending)])
+    with pytest.raises(SubagentFailed, match="incomplete"):
+        await LangChainAdapter(model).invoke(TASK)
 
 
 async def test_a_model_whose_retries_cannot_be_turned_off_is_refused():
