@@ -31,6 +31,16 @@ _TOKENS = [
     for kind in ("input", "output", "cache_read.input", "cache_creation.input")
 ]
 
+_PROVIDERS = {
+    **dict.fromkeys(("azure", "azure_openai"), "azure.ai.openai"),
+    **dict.fromkeys(("bedrock", "bedrock-mantle", "bedrock_converse"), "aws.bedrock"),
+    **dict.fromkeys(("gemini", "google", "google-gla", "google_genai"), "gcp.gemini"),
+    **dict.fromkeys(("google-cloud", "google_vertexai", "vertex_ai"), "gcp.vertex_ai"),
+    **dict.fromkeys(("mistral", "mistralai"), "mistral_ai"),
+    "xai": "x_ai",
+}
+"""The SDKs' names for providers that OpenTelemetry's conventions call something else."""
+
 
 class _Instruments:
     def __init__(self, tracers: trace.TracerProvider, meters: metrics.MeterProvider) -> None:
@@ -78,7 +88,7 @@ class RunTrace:
         self._labels = {"gen_ai.agent.name": subagent, "kedi.adapter": adapter}
         self._model = {"gen_ai.request.model": name.model} if name else {}
         if name and name.provider:
-            self._model["gen_ai.provider.name"] = name.provider
+            self._model["gen_ai.provider.name"] = _PROVIDERS.get(name.provider, name.provider)
         self._capture = os.environ.get(CAPTURE, "").lower() in (
             "true",
             "span_only",

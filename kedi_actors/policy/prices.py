@@ -29,9 +29,14 @@ def cost(name: ModelName, tokens: Tokens) -> float | None:
         output_tokens=tokens.output,
         cache_read_tokens=tokens.cache_read,
         cache_write_tokens=tokens.cache_write,
+        cache_write_1h_tokens=tokens.cache_write_1h,
     )
+    # Anthropic calls its fast tier a speed. A tier that isn't listed has the standard price.
+    tier = dict.fromkeys(("service_tier", "speed"), (tokens.service_tier or "default").lower())
     try:
-        price = genai_prices.calc_price(usage, name.model, provider_id=name.provider)
+        price = genai_prices.calc_price(
+            usage, name.model, provider_id=name.provider, price_context=tier
+        )
     except (LookupError, ValueError):
         return None
     return float(price.total_price)

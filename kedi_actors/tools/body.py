@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,8 @@ from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.bridge.user_code import run_async, runs_on_trio
 from kedi_actors.loop.values import CallRecord
 from kedi_actors.tools.call import current_call
+
+_ANY = pydantic_core.SchemaSerializer({"type": "any"})
 
 
 @attrs.frozen
@@ -71,6 +73,39 @@ def _as_text(value: object) -> str:
         value.close()
         raise TypeError("it returned a coroutine. Define the tool with `async def`, and await that")
     try:
-        return pydantic_core.to_json(value, fallback=str).decode()
+        shown = _without_bytes(value)
+        is_note = isinstance(shown, _Note)
+        return str(shown) if is_note else pydantic_core.to_json(shown, fallback=str).decode()
     except ValueError:  # The tool has had its effect, so it must not be reported as failed.
         return repr(value)
+
+
+class _Note(str):
+    """Stands for binary data, which as text would cost many tokens and tell a model nothing."""
+
+
+def _without_bytes(value: object) -> object:
+    """`value` itself if it holds no bytes, so that it's written as its own types say."""
+    found = False
+
+    def shown(part: object) -> object:
+        nonlocal found
+        match part:
+            case {"data": bytes(data), "media_type": str(media_type), "kind": "binary"}:
+                found = True  # Pydantic AI's `BinaryContent`.
+                return _Note(f"[{media_type} left out: {len(data):,} bytes]")
+            case bytes() | bytearray():
+                found = True
+                with suppress(UnicodeError):
+                    return part.decode()
+                return _Note(f"[binary data left out: {len(part):,} bytes]")
+            case dict():
+                return {key: shown(item) for key, item in part.items()}
+            case list() | tuple() | set() | frozenset():
+                return [shown(item) for item in part]
+        return part
+
+    with suppress(TypeError, RecursionError):  # A set of models, or a value that holds itself.
+        plain = shown(_ANY.to_python(value, by_alias=True, warnings=False))
+        return plain if found else value
+    return value

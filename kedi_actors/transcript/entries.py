@@ -26,6 +26,8 @@ _FINISHES: dict[str, Finish] = {
     **{finish: finish for finish in get_args(Finish)},
     "pause_turn": "paused",
     "malformed_function_call": "malformed_call",
+    "malformed_tool_use": "malformed_call",
+    "unexpected_tool_call": "malformed_call",
     "tool_use_failed": "malformed_call",
     "max_output_tokens": "length",
     "max_tokens": "length",

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from kedi_actors import CapabilityError, KediRuntime, Profile, ProfileError
-from kedi_actors.port import Capabilities
+from kedi_actors.adapter import Capabilities
 from kedi_actors.testing import ScriptedAdapter, ScriptedModel, result
 from kedi_adapters import LazyAdapter
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
 
 import attrs
@@ -51,7 +51,7 @@ from kedi_actors.adapter import (
 )
 from kedi_adapters.pydantic import sending
 from kedi_adapters.pydantic.local import Local, asking
-from kedi_adapters.pydantic.messages import to_messages, to_request, to_response
+from kedi_adapters.pydantic.messages import to_input, to_messages, to_reply, to_request, to_response
 from kedi_adapters.pydantic.models import OpenModel, open_model
 
 # The banner would print into the application's terminal and start an outbound version check.
@@ -113,7 +113,7 @@ class AgentDriver:
         boundary = _Boundary(self, turn, request)
         tools = tuple(tool for tool in request.tools if tool.name != RESULT_TOOL)
         async with self._agent_with(request.instructions, tools).iter(
-            message_history=to_messages(request.messages),
+            message_history=to_messages(request, self.model.is_claude),
             model=boundary,
             usage_limits=_COUNTED_BY_THE_RUNTIME,
             cancellation_token=self._token,
@@ -133,7 +133,7 @@ class AgentDriver:
                 assert isinstance(prompt, Prompt)
                 boundary.due = request
                 if prompt.inputs:
-                    run.enqueue(prompt.text)
+                    run.enqueue(to_input(prompt, self.model.is_claude))
                 node = ModelRequestNode(to_request(Prompt(prompt.results)))
 
     def count(self, results: Iterable[ToolResult]) -> None:
@@ -195,15 +195,15 @@ class _Boundary(WrapperModel):
         parameters = sending.completed(model_request_parameters, request, driver.model)
         response = ModelResponse([])
 
-        async def ask(messages: list[ModelMessage]) -> ModelResponse:
-            nonlocal response
-            response = await self.wrapped.request(messages, model_settings, parameters)
-            driver.usage.incr(response.usage)
-            return response
+        def ask(messages: list[ModelMessage]) -> Awaitable[ModelResponse]:
+            return self.wrapped.request(messages, model_settings, parameters)
 
         async def send() -> Reply:
+            nonlocal response
             driver.count(results)
-            return await sending.send(self.wrapped, ask, messages)
+            response = await sending.send(driver.model, ask, messages)
+            driver.usage.incr(response.usage)
+            return to_reply(response)
 
         asking.set(request)
         self.reply = await self._turn.send(request, send)
@@ -215,7 +215,8 @@ def _ends_with(
 ) -> bool:
     tail = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(messages))
     parts = [part for message in tail for part in message.parts]
-    texts = [str(part.content) for part in parts if isinstance(part, UserPromptPart)]
+    contents = [part.content for part in parts if isinstance(part, UserPromptPart)]
+    texts = [str(x) for each in contents for x in ([each] if isinstance(each, str) else each)]
     answered = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
     return all(result.call_id in answered for result in results) and all(
         any(said in text for text in texts) for said in inputs if said.strip()

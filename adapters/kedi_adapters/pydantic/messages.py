@@ -6,7 +6,7 @@ what the part holds itself. The first part of a reply also has the rest of the r
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,11 +23,11 @@ from pydantic_ai.tools import ToolDefinition
 
 from kedi_actors.adapter import (
     Finish,
-    Message,
     Opaque,
     Part,
     Prompt,
     Reply,
+    Request,
     Text,
     Tokens,
     ToolCall,
@@ -50,14 +50,25 @@ def definition(tool: ToolSpec) -> ToolDefinition:
     )
 
 
-def to_messages(messages: Sequence[Message]) -> list[ModelMessage]:
-    converted = [to_request(m) if isinstance(m, Prompt) else to_response(m) for m in messages]
-    if isinstance(last := converted[-1], ModelResponse):  # The provider paused, and will go on.
-        last.state = "suspended"
-    return converted
+def to_messages(request: Request, in_blocks: bool) -> list[ModelMessage]:
+    messages = [
+        to_request(each, in_blocks) if isinstance(each, Prompt) else to_response(each)
+        for each in request.messages
+    ]
+    match messages:
+        case [*_, ModelRequest() as asked, ModelResponse() as paused]:
+            # `Agent` goes on with such a response under the instructions that it finds before it.
+            asked.instructions, paused.state = request.instructions or None, "suspended"
+    return messages
 
 
-def to_request(prompt: Prompt) -> ModelRequest:
+def to_input(prompt: Prompt, in_blocks: bool) -> UserPromptPart:
+    """One message. A cache that matches whole blocks needs earlier input to stay a block."""
+    several = in_blocks and len(prompt.inputs) > 1
+    return UserPromptPart(prompt.texts if several else prompt.text, timestamp=_NO_TIME)
+
+
+def to_request(prompt: Prompt, in_blocks: bool = False) -> ModelRequest:
     parts: list[ModelRequestPart] = [
         ToolReturnPart(
             result.tool_name,
@@ -69,7 +80,7 @@ def to_request(prompt: Prompt) -> ModelRequest:
         for result in prompt.results
     ]
     if prompt.inputs:
-        parts.append(UserPromptPart(prompt.text, timestamp=_NO_TIME))
+        parts.append(to_input(prompt, in_blocks))
     return ModelRequest(parts)
 
 
@@ -99,26 +110,31 @@ def to_reply(response: ModelResponse) -> Reply:
     parts = [_part(run) for run in _runs(rest.pop("parts"))]
     if kept := [part for part in parts if not isinstance(part, Text) or part.text.strip()]:
         kept[0].data["response"] = rest
-    details, used = response.provider_details or {}, response.usage
-    if reason := details.get("refusal"):
+    if reason := (response.provider_details or {}).get("refusal"):
         parts = [Text(reason)]
-    tokens = Tokens(
+    return Reply(parts, tokens_of(response), finish_of(response))
+
+
+def tokens_of(response: ModelResponse) -> Tokens:
+    details, used = response.provider_details or {}, response.usage
+    return Tokens(
         used.input_tokens,
         used.output_tokens,
         used.cache_read_tokens,
         used.cache_write_tokens,
         used.cache_write_1h_tokens,
-        details.get("service_tier"),
+        details.get("speed") or details.get("service_tier"),
     )
-    return Reply(parts, tokens, _finish(response))
 
 
-def _finish(response: ModelResponse) -> Finish:
+def finish_of(response: ModelResponse) -> Finish:
     details = response.provider_details or {}
     if response.state == "suspended":
         return "paused"
     if details.get("refusal"):
         return "refusal"
+    if response.finish_reason == "error" and response.provider_name == "groq":
+        return "malformed_call"  # Its HTTP 400, which Pydantic AI makes a response of.
     own = finish_for(details.get("finish_reason"))
     return finish_for(response.finish_reason) if own == "stop" else own
 

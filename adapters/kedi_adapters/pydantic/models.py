@@ -1,7 +1,9 @@
 """From a profile's `model` to a Pydantic AI model that is open on the right event loop."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, cast
 
 import attrs
@@ -15,6 +17,7 @@ from pydantic_ai.settings import ModelSettings
 
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side, event_loop, host_library
+from kedi_adapters.pydantic import bedrock
 
 _first_used_on: weakref.WeakKeyDictionary[Provider[Any], weakref.ref[Side]]
 _first_used_on = weakref.WeakKeyDictionary()
@@ -38,22 +41,31 @@ class OpenModel:
     model: Model
     side: Side
     settings: ModelSettings
-    caches: bool
-    """Whether to ask for prompt caching, which Claude does only on request."""
+    is_claude: bool
     may_force_calls: bool
+    sending: Callable[[], AbstractContextManager[None]]
+    """To be held around each request."""
 
     @classmethod
     def of(cls, model: Model, side: Side, setup: Setup) -> "OpenModel":
         settings, inner = dict(setup.settings), list(_innermost(model))
         if any(each.provider and "max_retries" not in each.unsupported_settings for each in inner):
             settings["max_retries"] = 0  # The runtime retries, so that every try is counted.
-        caches = any(each.system == "anthropic" or "claude" in each.model_name for each in inner)
-        choices = [((each.settings or {}) | settings).get("tool_choice") for each in inner]
-        return cls(model, side, cast(ModelSettings, settings), caches, "auto" not in choices)
+        choices = [{**(each.settings or {}), **settings}.get("tool_choice") for each in inner]
+        clients = bedrock.clients(inner)
+        return cls(
+            model,
+            side,
+            cast(ModelSettings, settings),
+            is_claude=any(m.system == "anthropic" or "claude" in m.model_name for m in inner),
+            may_force_calls="auto" not in choices,
+            sending=partial(bedrock.one_try, clients) if clients else nullcontext,
+        )
 
 
 async def open_model(setup: Setup, *, prefer_trio: bool) -> OpenModel:
     model = setup.model
+    prefer_trio = prefer_trio and setup.settings.get("openai_transport") != "websocket"
     if isinstance(model, str) and not model.endswith(":"):
         return OpenModel.of(*await _open_named(model, setup, prefer_trio), setup)
     if isinstance(model, Model):
@@ -128,8 +140,11 @@ def _runs_on_trio(model: Model) -> bool:
         return all(map(_runs_on_trio, model.models))
     if type(model) is InstrumentedModel:
         return _runs_on_trio(model.wrapped)
-    module = type(model).__module__.removeprefix("pydantic_ai.models.")
-    return module != type(model).__module__ and module.partition(".")[0] in _ON_TRIO
+    package, _, module = type(model).__module__.partition(".models.")
+    if package != "pydantic_ai" or module.partition(".")[0] not in _ON_TRIO:
+        return False
+    # Neither SDK has a public way to tell whether it was given a client on aiohttp.
+    return "aiohttp" not in str(type(cast(Any, model).client._client._transport)).lower()
 
 
 def _innermost(model: Model) -> Iterator[Model]:

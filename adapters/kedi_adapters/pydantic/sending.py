@@ -2,14 +2,20 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeAlias
 
+import anyio
 from pydantic_ai import exceptions
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from kedi_actors.adapter import RESULT_TOOL, ProviderError, Reply, Request
-from kedi_adapters.pydantic.messages import definition, to_reply
+from kedi_actors.adapter import RESULT_TOOL, ProviderError, Request
+from kedi_adapters.pydantic.messages import definition, finish_of, tokens_of
 from kedi_adapters.pydantic.models import OpenModel
+
+Ask: TypeAlias = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
 
 _STATUSES = {
     exceptions.ModelRateLimitError: 429,
@@ -18,45 +24,80 @@ _STATUSES = {
     exceptions.ModelConnectionError: None,
     exceptions.ModelEmptyResponseError: None,
 }
-"""For an error that came with no status."""
+"""Of the errors that may pass, for when one comes with no status."""
+_CANCEL_SECONDS = 2
 
 
 def completed(
     offer: ModelRequestParameters, request: Request, model: OpenModel
 ) -> ModelRequestParameters:
     """Add the result tool, which any JSON Schema will do for, and the default for caching."""
-    if model.caches:  # Any setting for caching overrules this.
+    if model.is_claude:  # It caches only on request. Any setting for caching overrules this.
         offer = dataclasses.replace(offer, cache=True)
     tools = [definition(tool) for tool in request.tools if tool.name == RESULT_TOOL]
     if not tools:
         return offer
     tools[0].kind = "output"
+    # Pydantic AI forces a call if no text is allowed, unless the model's profile rules that out.
     forced = request.must_call and model.may_force_calls
     return dataclasses.replace(
         offer, output_mode="tool", output_tools=tools, allow_text_output=not forced
     )
 
 
-async def send(
-    model: Model,
-    ask: Callable[[list[ModelMessage]], Awaitable[ModelResponse]],
-    messages: list[ModelMessage],
-) -> Reply:
+async def send(model: OpenModel, ask: Ask, messages: list[ModelMessage]) -> ModelResponse:
+    """One try. It gives a response that the provider finished, or raises."""
     try:
-        return to_reply(await ask(messages))
-    except exceptions.ModelAPIError as error:
+        with model.sending():
+            response = await _polled(model.model, ask, messages)
+    except ModelAPIError as caught:
+        error = _inside_200(caught) or caught
+        if error.provider_error_code == "tool_use_failed":  # Groq's, through OpenAI's client.
+            return ModelResponse([], provider_details={"finish_reason": "malformed_call"})
         if known := _as_provider_error(error):
             raise known from error
         raise
+    broken = response.finish_reason == "error" or response.state in ("incomplete", "interrupted")
+    if broken and finish_of(response) == "stop":
+        reason = (response.provider_details or {}).get("finish_reason", "its stream closed early")
+        problem = f"{model.model.model_name} didn't finish its reply: {reason}"
+        raise ProviderError(problem, tokens=tokens_of(response))
+    return response
 
 
-def _as_provider_error(error: exceptions.ModelAPIError) -> ProviderError | None:
-    retry = False if isinstance(error, exceptions.ModelQuotaExceededError) else None
-    # Google says how long to wait in the body.
+async def _polled(model: Model, ask: Ask, messages: list[ModelMessage]) -> ModelResponse:
+    """In OpenAI's background mode, one request is a job that has to be asked after."""
+    response = await ask(messages)
+    try:
+        while response.state == "suspended" and (delay := model.continuation_delay(response)):
+            await anyio.sleep(delay)
+            response = await ask([*messages, response])
+    except BaseException:
+        # Shielded, since the job would go on and be billed. Bounded, so that a stop isn't held up.
+        with anyio.move_on_after(_CANCEL_SECONDS, shield=True), suppress(ModelAPIError):
+            await model.cancel_suspended_response(response)
+        raise
+    return response
+
+
+def _inside_200(error: ModelAPIError) -> ModelAPIError | None:
+    """A gateway that has already sent its status puts an error where the reply should be."""
+    match error:
+        case exceptions.ModelInvalidResponseError(body={"error": said}) if said:
+            code = str(said.get("code")) if isinstance(said, dict) else ""
+            status = int(code) if len(code) == 3 and code.isdecimal() else 502
+            return ModelHTTPError(status, error.model_name, said)
+    return None
+
+
+def _as_provider_error(error: ModelAPIError) -> ProviderError | None:
+    # Google says in the body how long to wait.
     headers = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
-    if isinstance(error, exceptions.ModelHTTPError):
+    if isinstance(error, ModelHTTPError):
+        retry = False if isinstance(error, exceptions.ModelQuotaExceededError) else None
         return ProviderError(str(error), error.status_code, headers | (error.headers or {}), retry)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return ProviderError(str(error), status, headers)
-    return None
+    is_unexplained = type(error) is ModelAPIError and error.in_stream
+    return ProviderError(str(error)) if is_unexplained else None
