@@ -19,6 +19,7 @@ from kedi_actors.loop.values import CallRecord
 from kedi_actors.tools.call import current_call
 
 _ANY = pydantic_core.SchemaSerializer({"type": "any"})
+_NOTE = "[{}, {:,} bytes, left out: only text can be shown]"
 
 
 @attrs.frozen
@@ -93,12 +94,12 @@ def _without_bytes(value: object) -> object:
         match part:
             case {"data": bytes(data), "media_type": str(media_type), "kind": "binary"}:
                 found = True  # Pydantic AI's `BinaryContent`.
-                return _Note(f"[{media_type} left out: {len(data):,} bytes]")
+                return _Note(_NOTE.format(media_type, len(data)))
             case bytes() | bytearray():
                 found = True
                 with suppress(UnicodeError):
                     return part.decode()
-                return _Note(f"[binary data left out: {len(part):,} bytes]")
+                return _Note(_NOTE.format("binary data", len(part)))
             case dict():
                 return {key: shown(item) for key, item in part.items()}
             case list() | tuple() | set() | frozenset():

@@ -2,7 +2,7 @@
 
 - Turns alternate: whatever comes between two replies is one `Prompt`.
 - Each call has one result, straight after its reply and in the order of the calls.
-- Nothing blank is replayed: no blank text or result, and no reply with nothing in it.
+- Nothing blank is replayed: blank text is left out, and a blank result or answer says so.
 - Reasoning goes back only to the model, instructions and tools that it was made for, since it may
   be signed, and only if something follows it in its reply.
 - A call's name, id and arguments have a form that every provider accepts.
@@ -40,6 +40,7 @@ PAGING_TOOL = "read_tool_result"
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NO_ANSWER = Reply("(no answer)")
 
 
 @attrs.frozen
@@ -77,7 +78,9 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
             continue
         reply, answers = _replayed(entry, outcomes, format, context)
         if not reply.parts:
-            continue
+            if entry.finish != "stop" or entry is entries[-1]:
+                continue
+            reply = _NO_ANSWER  # Or the request would look like the one that got no answer.
         if results or inputs:
             messages.append(Prompt(results, tuple(inputs)))
         elif messages and isinstance(last := messages.pop(), Reply):

@@ -27,7 +27,7 @@ async def test_input_sent_while_waiting_for_a_slot(kind, server):
         hold.release()
         await job.wait()
 
-    assert [request.user_texts for request in script.requests] == [["Deploy.", "Not yet."]]
+    assert [request.user_texts for request in script.requests] == [["Deploy.\n\nNot yet."]]
 
 
 async def test_input_sent_before_a_retry(kind, server):
@@ -40,4 +40,4 @@ async def test_input_sent_before_a_retry(kind, server):
         hold.release()
         assert (await job.wait()).usage.requests == 2
 
-    assert script.requests[1].user_texts == ["Deploy.", "Not yet."]
+    assert script.requests[1].user_texts == ["Deploy.\n\nNot yet."]

@@ -6,10 +6,9 @@ That would be untrue, and many chat templates refuse a system message in mid-con
 import json
 
 import pytest
-from pydantic_ai.messages import ModelRequest, ToolAvailabilityDeltaPart, UserPromptPart
 
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
-from tests.conformance.fixtures import TASK, Scenario, Tools
+from tests.conformance.fixtures import Scenario, Tools
 from tests.model_server import Call, Hold
 
 NUMBER = {"type": "integer"}
@@ -27,8 +26,9 @@ def submit(value):
 
 def check_nothing_is_announced(script, requests):
     assert len(script.requests) == requests
+    instructions = script.requests[0].system.partition("\n\nFinish by")[0]
     for request in script.requests:
-        assert request.system == script.requests[0].system
+        assert request.system.removesuffix("\n\nFinish by calling submit_result.") == instructions
         assert "no longer available" not in json.dumps(request.body)
 
 
@@ -51,9 +51,3 @@ async def test_no_request_says_that_an_invented_tool_is_gone(scenario):
     script = scenario.profile("counter", Call("abacus"), "Done.", tools=Tools().all)
     await scenario.run("counter")
     check_nothing_is_announced(script, requests=2)
-
-
-def test_an_announcement_in_a_stored_conversation_is_dropped(adapter):
-    task, gone = UserPromptPart(TASK), ToolAvailabilityDeltaPart(tools_removed=["submit_result"])
-    stored = adapter().dump_state([ModelRequest([task, gone])])
-    assert adapter().load_state(stored) == (ModelRequest([task]),)

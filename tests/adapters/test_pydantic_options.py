@@ -4,9 +4,23 @@ import dataclasses
 
 import pytest
 from pydantic_ai import CancellationToken, RunContext, RunUsage
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    UserPromptPart,
+)
 
-from kedi_actors import BudgetExceeded, RunBudget, SubagentCancelled, SubagentFailed
+from kedi_actors import (
+    BudgetExceeded,
+    KediRuntime,
+    Profile,
+    RunBudget,
+    SubagentCancelled,
+    SubagentFailed,
+)
+from kedi_actors.testing import ScriptedModel, call, tokens
 from kedi_adapters import PydanticAdapter
 from tests.conformance.backend import CHAT
 from tests.conformance.fixtures import DELIVERED, TASK, UNDELIVERED, Scenario, Tools, order
@@ -94,7 +108,11 @@ async def test_history_processors_run_in_order_and_may_drop_old_turns(scenario_w
         return messages[-1:]
 
     async def add_a_preface(context: RunContext[None], messages):
-        return [ModelRequest([UserPromptPart("A preface.")]), *messages]
+        return [
+            ModelRequest([UserPromptPart("A preface.")]),
+            ModelResponse([TextPart("OK.")]),
+            *messages,
+        ]
 
     scenario = scenario_with(history_processors=[keep_the_last, add_a_preface])
     script = scenario.profile("reviewer", "Fine.", "Sure.")
@@ -102,7 +120,7 @@ async def test_history_processors_run_in_order_and_may_drop_old_turns(scenario_w
         await job.wait()
         job = await job.follow_up("Are you sure?")
         await job.wait()
-    assert script.requests[1].text == "A preface.\nAre you sure?"
+    assert script.requests[1].text == "A preface.\nOK.\nAre you sure?"
     assert scenario.events.inputs(job) == [DELIVERED]
 
 
@@ -139,3 +157,16 @@ async def test_a_tool_result_that_a_history_processor_drops_is_not_lost_in_silen
     with pytest.raises(SubagentFailed, match="history processor"):
         await scenario.run("reviewer")
     assert len(script.requests) == 1
+
+
+async def test_the_options_work_with_a_scripted_model():
+    def redact(messages):
+        return ModelMessagesTypeAdapter.validate_json(
+            ModelMessagesTypeAdapter.dump_json(messages).replace(b"text of a", b"[redacted]")
+        )
+
+    model, usage = ScriptedModel([call("read", path="a"), tokens(7, 3)], "Fine."), RunUsage()
+    adapter = PydanticAdapter(model, usage=usage, history_processors=[redact])
+    await KediRuntime([Profile("a", tools=Tools().all)], adapter=adapter).run("a", TASK)
+    assert [result.text for result in model.requests[1].results] == ["[redacted]"]
+    assert (usage.requests, usage.tool_calls, usage.input_tokens) == (2, 1, 7)

@@ -1,10 +1,22 @@
 """What `direct` and `pydantic` make of unusual responses."""
 
-import pytest
-from pydantic_ai.messages import ModelResponse, TextPart
-from pydantic_ai.models.function import FunctionModel
+import threading
 
-from kedi_actors import SubagentFailed
+import pytest
+import trio
+from pydantic_ai.messages import (
+    BinaryContent,
+    FilePart,
+    ModelResponse,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    TextPart,
+    ThinkingPart,
+)
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+from kedi_actors import KediRuntime, Profile, SubagentCancelled, SubagentFailed, Transcript
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call, Reply, Text
@@ -74,3 +86,86 @@ async def test_a_call_that_the_provider_cut_short_is_not_run(server, adapter, mo
     with pytest.raises(SubagentFailed, match="max_tokens"):
         await scenario.run("reviewer")
     assert not tools.log
+
+
+def playing(*responses):
+    """A model that gives these responses, and the list of the histories that it's sent."""
+    heard = []
+
+    async def respond(messages, info):
+        heard.append(list(messages))
+        return responses[len(heard) - 1]
+
+    return FunctionModel(respond), heard
+
+
+async def test_a_providers_own_data_goes_back_exactly_even_from_json(adapter):
+    own = {"provider_name": "acme", "provider_details": {"signature": "c2ln"}}
+    parts = [
+        ThinkingPart("Hm.", id="rs_1", signature="signed", **own),
+        NativeToolCallPart("search", {"for": "x"}, "ws_1", **own),
+        NativeToolReturnPart("search", [{"url": "a"}], "ws_1", **own),
+        FilePart(BinaryContent(b"\xff\x00", media_type="application/pdf"), **own),
+        TextPart("It is ", id="msg_1", **own),
+        ThinkingPart("Is it?", **own),
+        TextPart("fine.", id="msg_1", **own),
+    ]
+    first = ModelResponse(parts, provider_name="acme", provider_response_id="resp_1")
+    model, heard = playing(first, ModelResponse([TextPart("Sure.")]))
+    runtime = KediRuntime([Profile("a")], adapter=adapter(model))
+    result = await runtime.run("a", TASK)
+    await runtime.run("a", "Sure?", history=Transcript.from_json(result.transcript.to_json()))
+    replayed = heard[1][1]
+    assert (result.output, replayed.parts) == ("It is fine.", parts)
+    assert (replayed.provider_name, replayed.provider_response_id) == ("acme", "resp_1")
+
+
+@pytest.mark.parametrize(
+    ("report", "notices"),
+    [
+        ({"provider_name": "groq"}, 1),
+        ({"provider_details": {"finish_reason": "MALFORMED_FUNCTION_CALL"}}, 1),
+        ({"provider_details": {"finish_reason": "error"}}, 0),
+    ],
+    ids=["groq", "gemini", "openrouter"],
+)
+async def test_a_reply_that_ends_in_an_error_is_asked_for_again(adapter, report, notices):
+    broken = ModelResponse([TextPart("<function=")], finish_reason="error", **report)
+    model, heard = playing(broken, ModelResponse([TextPart("Fine.")]))
+    assert await adapter(model).invoke(TASK) == "Fine."
+    assert repr(heard[1]).count("Your tool call was malformed") == notices
+
+
+async def test_a_background_job_is_one_request_and_is_cancelled_with_its_run(adapter):
+    running = ModelResponse([], state="suspended", provider_response_id="job_1")
+    model, heard = playing(running, running, ModelResponse([TextPart("Fine.")]), running)
+    waiting, cancelled = threading.Event(), []
+
+    def delay(response):
+        if len(heard) < 4:
+            return 0.001
+        waiting.set()
+        return 60
+
+    async def cancel(response):
+        cancelled.append(response.provider_response_id)
+
+    model.continuation_delay, model.cancel_suspended_response = delay, cancel
+    async with KediRuntime([Profile("a")], adapter=adapter(model)).subagents() as agents:
+        result = await (await agents.start("a", TASK)).wait()
+        assert (result.output, result.usage.requests) == ("Fine.", 1)
+        job = await agents.start("a", TASK)
+        await trio.to_thread.run_sync(waiting.wait)
+        await job.cancel()
+        with pytest.raises(SubagentCancelled):
+            await job.wait()
+    assert cancelled == ["job_1"]
+
+
+async def test_a_reply_is_priced_by_its_tier_and_its_cache_writes(adapter):
+    usage = RequestUsage(input_tokens=9, cache_write_tokens=5, cache_write_1h_tokens=3)
+    details = {"service_tier": "priority"}
+    model, _ = playing(ModelResponse([TextPart("Fine.")], usage=usage, provider_details=details))
+    result = await KediRuntime([Profile("a")], adapter=adapter(model)).run("a", TASK)
+    *_, reply = result.transcript
+    assert (reply.tokens.cache_write_1h, reply.tokens.service_tier) == (3, "priority")

@@ -1,9 +1,11 @@
+import email.utils
 import time
 
 import pytest
 from pydantic_ai.exceptions import ModelHTTPError
 
 from kedi_actors import BudgetExceeded, SubagentFailed, SubagentUsageLimits
+from kedi_actors.adapter import ProviderError
 from kedi_actors.loop import retries
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import DELIVERED, TASK, Scenario, order
@@ -15,10 +17,67 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
 
 
+def pause(status, headers=None, failures=1, message="Failed.", **rest):
+    return retries.pause(ProviderError(message, status, headers, **rest), failures)
+
+
 def test_pauses_double_until_the_fourth_failure():
     for failures, longest in [(1, 0.5), (2, 1), (3, 2)]:
-        assert 0.75 * longest <= retries.pause(failures, None) <= longest
-    assert retries.pause(4, None) is None
+        assert 0.75 * longest <= pause(500, failures=failures) <= longest
+    assert pause(500, failures=4) is None
+
+
+def test_a_rate_limit_is_waited_out_for_about_a_minute_with_jitter():
+    totals = {sum(pause(429, failures=n) for n in range(1, 6)) for _ in range(20)}
+    assert len(totals) > 1 and all(54 <= total <= 72 for total in totals)
+    assert pause(429, failures=6) is None
+
+
+@pytest.mark.parametrize(
+    ("status", "passes"),
+    [(each, True) for each in (None, 408, 409, 429, 500, 529)]
+    + [(each, False) for each in (400, 401, 404, 422)],
+)
+def test_what_the_official_clients_retry_is_retried_unless_the_provider_objects(status, passes):
+    assert (pause(status) is not None) is passes
+    assert pause(status, {"X-Should-Retry": "true"}) is not None
+    assert pause(status, {"X-Should-Retry": "false"}) is None
+
+
+def test_an_adapters_word_and_a_spent_quota_overrule_the_status():
+    assert pause(400, retry=True) is not None
+    assert pause(503, {"x-should-retry": "true"}, retry=False) is None
+    assert pause(429, message="code: insufficient_quota") is None
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "7"}, 7),
+        ({"retry-after": "0.25"}, 0.25),
+        ({"retry-after": "60"}, 60),
+        ({"retry-after": "-1"}, 0),
+        ({"retry-after": "61"}, None),
+        ({"retry-after": "inf"}, None),
+        ({"retry-after-ms": "1500", "retry-after": "3600"}, 1.5),
+        ({"retry-after-ms": "soon", "retry-after": "2"}, 2),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "Wed, 21 Oct 2099 07:28:00 GMT"}, None),
+    ],
+    ids=str,
+)
+def test_a_pause_that_the_provider_asks_for_is_kept_up_to_a_minute(headers, seconds):
+    assert pause(429, headers) == seconds
+
+
+def test_a_date_to_retry_at_is_counted_from_now(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    assert pause(503, {"retry-after": email.utils.formatdate(1e9 + 30, usegmt=True)}) == 30
+
+
+@pytest.mark.parametrize("written", ["", "soon", "nan", "Wed, 21 Oct 99999 07:28:00 GMT"])
+def test_a_pause_that_cannot_be_read_is_ignored(written):
+    assert 0.375 <= pause(503, {"retry-after": written}) <= 0.5
 
 
 @pytest.mark.parametrize("model", [CHAT, RESPONSES, MESSAGES])

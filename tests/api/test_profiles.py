@@ -1,4 +1,5 @@
 import pytest
+from pydantic_ai.models.function import FunctionModel
 
 from kedi_actors import (
     CapabilityError,
@@ -75,7 +76,7 @@ def test_a_name_that_could_not_label_a_sender_is_refused(name):
         ({"bridge": "ferry"}, "bridge"),
         ({"adapter": "pydantc"}, "'lead'.*Did you mean 'pydantic'"),
         ({"adapter": "openai:some-model"}, "A model goes in model="),
-        ({"adapter": ScriptedModel()}, "A model goes in model="),
+        ({"adapter": FunctionModel(print)}, "A model goes in model="),
         ({"adapter": ScriptedAdapter}, r"Write ScriptedAdapter\(\)"),
     ],
 )

@@ -12,6 +12,7 @@ from kedi_actors import (
     SubagentUsageLimits,
     tool,
 )
+from kedi_actors.adapter import Tokens
 from kedi_actors.policy.prices import ModelName, cost
 from kedi_actors.testing import ScriptedModel, call
 from tests.conformance.backend import CHAT, MESSAGES
@@ -97,7 +98,22 @@ async def test_with_no_cap_unreported_usage_only_makes_the_cost_unknown(server):
 
 def test_cached_input_is_cheaper_to_read_and_dearer_to_write():
     name = ModelName.parse(MESSAGES)
-    assert cost(name, 1000, 0, 900, 0) < cost(name, 1000, 0) < cost(name, 1000, 0, 0, 900)
+    uses = [
+        {"cache_read": 900},
+        {},
+        {"cache_write": 900},
+        {"cache_write": 900, "cache_write_1h": 900},
+    ]
+    plain = cost(name, Tokens(1000))
+    ratios = [cost(name, Tokens(1000, **use)) / plain for use in uses]
+    assert ratios == pytest.approx([0.1 + 0.9 * 0.1, 1, 0.1 + 0.9 * 1.25, 0.1 + 0.9 * 2])
+
+
+@pytest.mark.parametrize(("tier", "ratio"), [("priority", 2), ("flex", 0.5), ("unheard of", 1)])
+def test_a_service_tier_has_its_own_price(tier, ratio):
+    name = ModelName.parse("openai:gpt-5")
+    standard = cost(name, Tokens(1000, 100))
+    assert cost(name, Tokens(1000, 100, service_tier=tier)) == pytest.approx(ratio * standard)
 
 
 @pytest.mark.parametrize("cap", [0, -1, "5", True, float("nan")])

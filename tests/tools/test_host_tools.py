@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import dataclasses
 import datetime
 import sys
 import threading
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from pydantic_ai import BinaryContent
 
 from kedi_actors import KediError, ProfileError, current_run, tool
 from kedi_actors.testing import call
@@ -88,7 +90,16 @@ async def test_a_batch_runs_side_by_side_and_answers_in_the_order_asked(autojump
         ({"day": datetime.date(2020, 1, 2), "é": Path("a")}, '{"day":"2020-01-02","é":"a"}'),
         ("caf\udce9", r"caf\udce9"),
         (["caf\udce9"], r"['caf\udce9']"),
-        (b"\xff", r"b'\xff'"),
+        (b"plain", '"plain"'),
+        (b"\xff", "[binary data, 1 bytes, left out: only text can be shown]"),
+        (
+            {"pages": [BinaryContent(b"%PDF", media_type="application/pdf")]},
+            '{"pages":["[application/pdf, 4 bytes, left out: only text can be shown]"]}',
+        ),
+        (
+            dataclasses.make_dataclass("Scan", ["pixels"])(bytearray(b"\xff" * 2000)),
+            '{"pixels":"[binary data, 2,000 bytes, left out: only text can be shown]"}',
+        ),
         (range(2), '"range(0, 2)"'),
     ],
     ids=ascii,

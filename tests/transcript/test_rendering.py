@@ -28,7 +28,7 @@ def own(*parts):
 
 
 def test_all_that_comes_between_two_replies_is_one_prompt():
-    entries = [Input("Count."), Input("Only bolts."), Reply(""), Notice("Answer."), Reply("12")]
+    entries = [Input("Count."), Input("Only bolts."), Notice("Answer."), Reply("12")]
     prompt, reply = render(entries)
     assert (prompt.text, reply.text) == ("Count.\n\nOnly bolts.\n\nAnswer.", "12")
 
@@ -63,6 +63,11 @@ def test_reasoning_goes_back_only_to_what_it_was_made_for():
 def test_reasoning_with_nothing_after_it_is_left_out():
     assert render([Input("Go."), own(THOUGHT, Text(" \n"))], "sdk", "c1")[1:] == ()
     assert render([own("Hi.", THOUGHT)], "sdk", "c1")[0].parts == (Text("Hi."),)
+
+
+def test_what_follows_an_empty_answer_is_a_turn_of_its_own():
+    asked, answer, again = render([Input("Go."), own(THOUGHT, " "), Input("Well?")], "sdk", "c1")
+    assert (asked.text, answer.parts, again.text) == ("Go.", (Text("(no answer)"),), "Well?")
 
 
 def test_a_providers_own_call_id_is_changed_only_for_another():
