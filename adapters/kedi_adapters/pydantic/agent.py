@@ -158,6 +158,8 @@ class _Boundary(WrapperModel):
     """The request boundary: after every hook and history processor, just before the provider."""
 
     reply: Reply
+    _processed: Sequence[ModelMessage] = ()
+    """As the history processors left them. Some models then give the calls other ids."""
 
     def __init__(self, driver: AgentDriver, turn: Turn, due: Request) -> None:
         super().__init__(driver.model.model)
@@ -175,8 +177,8 @@ class _Boundary(WrapperModel):
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
         # No earlier hook will do: the agent adds its notices after all of them.
-        without_notices = [_without_tool_notices(message) for message in messages]
-        return super().prepare_messages(without_notices, model_request_parameters)
+        self._processed = [_without_tool_notices(message) for message in messages]
+        return super().prepare_messages(self._processed, model_request_parameters)
 
     async def request(
         self,
@@ -187,7 +189,7 @@ class _Boundary(WrapperModel):
         driver, request, last = self._driver, self.due, self.due.messages[-1]
         results = last.results if isinstance(last, Prompt) else ()
         results = tuple(each for each in results if each.tool_name != RESULT_TOOL)
-        if not _ends_with(messages, results, [each.shown for each in request.inputs]):
+        if not _ends_with(self._processed, results, [each.shown for each in request.inputs]):
             raise UserError(
                 "A history processor dropped input or a tool result before the model had seen it. "
                 "Have it keep the requests that follow the last response."
