@@ -20,6 +20,7 @@ from kedi_actors.errors import (
     UnobservedWork,
 )
 from kedi_actors.lang.program import Program, compile_program
+from kedi_actors.loop.stream import TextDelta
 from kedi_actors.observe.events import (
     AgentEvent,
     AgentInputEvent,
@@ -37,8 +38,9 @@ from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.runtime.scope import SubagentScope
+from kedi_actors.runtime.session import Session
 from kedi_actors.tools.declaration import current_run, tool
-from kedi_actors.transcript import Transcript
+from kedi_actors.transcript import Attachment, Transcript
 
 __all__ = [
     "AgentEvent",
@@ -50,6 +52,7 @@ __all__ = [
     "ApprovalDecision",
     "ApprovalRequest",
     "AsyncAgentEventQueue",
+    "Attachment",
     "BudgetExceeded",
     "CapabilityError",
     "CleanupTimeout",
@@ -65,6 +68,7 @@ __all__ = [
     "RunBudget",
     "RunLost",
     "ScopeClosed",
+    "Session",
     "StateError",
     "SubagentCancelled",
     "SubagentError",
@@ -74,6 +78,7 @@ __all__ = [
     "SubagentTask",
     "SubagentTimeout",
     "SubagentUsageLimits",
+    "TextDelta",
     "Transcript",
     "UnobservedWork",
     "compile_program",

@@ -13,3 +13,13 @@ class Usage:
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     """At list prices. None if any of it was on a model with no known price."""
+
+    def since(self, earlier: "Usage") -> "Usage":
+        cost = None if self.cost_usd is None else self.cost_usd - (earlier.cost_usd or 0)
+        return Usage(
+            self.requests - earlier.requests,
+            self.tool_calls - earlier.tool_calls,
+            self.input_tokens - earlier.input_tokens,
+            self.output_tokens - earlier.output_tokens,
+            cost,
+        )

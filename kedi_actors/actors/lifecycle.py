@@ -45,3 +45,14 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     State.ENDED: {},
 }
+
+
+class Tie(enum.Enum):
+    """What a child's life is tied to, which says whether it can outlast its parent's attempt."""
+
+    CALL = enum.auto()
+    """A tool call that waits for it and tidies up after it. It never can."""
+    ATTEMPT = enum.auto()
+    """A model that waits for it. It can if a redirect keeps children."""
+    BACKGROUND = enum.auto()
+    """Nothing that waits. It also outlasts the end of a session's turn."""

@@ -14,14 +14,26 @@ import trio
 from kedi_actors import text
 from kedi_actors.errors import ProfileError
 from kedi_actors.loop.attempt_view import Fence
+from kedi_actors.loop.values import Capabilities
 from kedi_actors.observe.hooks import Hooks
-from kedi_actors.policy.limits import MAX_MAILBOX_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES
+from kedi_actors.policy.limits import (
+    MAX_MAILBOX_ATTACHMENT_BYTES,
+    MAX_MAILBOX_BYTES,
+    MAX_MESSAGE_BYTES,
+    MAX_MESSAGES,
+)
 from kedi_actors.transcript import Input, Sender, new_id
+from kedi_actors.transcript.attachments import are_too_large, size_of, split
 
 Reason: TypeAlias = Literal[
     "task_finished", "not_authorized", "unsupported", "busy", "queue_full", "input_too_large"
 ]
 Fate: TypeAlias = Literal["waiting", "delivered", "undelivered"]
+
+NO_TEXT = object()
+"""In place of a message, for a request that needs only a receipt and takes no room."""
+
+_ALL = Capabilities()
 
 
 @attrs.frozen
@@ -43,8 +55,12 @@ class Receipt:
 class Recipient(Protocol):
     @property
     def revision(self) -> int: ...
+    @property
+    def is_idle(self) -> bool:
+        """Whether input would begin new work, which needs no support for live input."""
+
     def can_redirect(self) -> bool: ...
-    def redirect(self, letter: Input | None) -> None: ...
+    def redirect(self, keep_children: bool) -> None: ...
 
 
 @attrs.frozen
@@ -52,12 +68,23 @@ class NoAttempt:
     """The recipient of a mailbox that Python code reads, or of a restored run's closed one."""
 
     revision: int = 0
+    is_idle: bool = False
 
     def can_redirect(self) -> bool:
         return False
 
-    def redirect(self, letter: Input | None) -> None:
+    def redirect(self, keep_children: bool) -> None:
         raise AssertionError("There is no attempt to redirect.")
+
+
+def letter_of(content: object, what: str = "message", sender: Sender | None = None) -> Input:
+    words, attachments = split(content) or ("", ())
+    if not words.strip():
+        raise ProfileError(
+            f"A {what} must be text that isn't blank, or a list of text and attachments, not "
+            f"{text.shorten(repr(content), 200)}."
+        )
+    return Input(words, new_id(), sender, attachments)
 
 
 class _Letter(NamedTuple):
@@ -70,7 +97,8 @@ class _Letter(NamedTuple):
 class Mailbox:
     _hooks: Hooks
     _recipient: Recipient = attrs.Factory(NoAttempt)
-    _accepts_input: bool = True
+    _can: Capabilities = _ALL
+    admitted: int = 0
     _letters: dict[str, _Letter] = attrs.Factory(dict)
     _onward: "Mailbox | None" = None
     """While this is set, it holds all the letters."""
@@ -84,12 +112,15 @@ class Mailbox:
 
     def put(self, letter: Input, *, counted: bool = True) -> None:
         self._held[letter.id] = _Letter(letter, text.size(letter.text) if counted else 0)
+        self.admitted += 1
         self._hooks.input(letter.id, "admitted", self._recipient.revision)
         self.wake()
 
-    def hand_on(self, onward: "Mailbox") -> None:
-        """Move every letter there, and any that comes later."""
-        onward._letters, self._letters, self._onward = self._letters, onward._letters, onward
+    def hand_on(self) -> "Mailbox":
+        """Make a mailbox for an attempt, and move every letter there, and any that comes later."""
+        self._onward = Mailbox(self._hooks, self._recipient, letters=self._letters)
+        self._letters = {}
+        return self._onward
 
     def take_back(self) -> None:
         if (onward := self._onward) is not None:
@@ -140,14 +171,14 @@ class Mailbox:
     def _held(self) -> dict[str, _Letter]:
         return self._letters if self._onward is None else self._onward._letters
 
-    def _admit(self, letter: Input | None, interrupt: bool) -> Receipt:
+    def _admit(self, letter: Input | None, interrupt: bool, keep_children: bool) -> Receipt:
         recipient, run_id = self._recipient, self._hooks.run_id
         if reason := self._refusal(letter, interrupt):
             self._hooks.rejected(reason)
             return Receipt("rejected", reason, None, run_id, recipient.revision)
-        if interrupt:
-            recipient.redirect(letter)
-        elif letter:
+        if interrupt:  # First, so that the old attempt never sees the letter that supersedes it.
+            recipient.redirect(keep_children)
+        if letter:
             self.put(letter)
         status: Literal["queued", "interrupt_requested"]
         status = "interrupt_requested" if interrupt else "queued"
@@ -156,14 +187,22 @@ class Mailbox:
     def _refusal(self, letter: Input | None, interrupt: bool) -> Reason | None:
         if self._sealed:
             return "task_finished"
-        if not self._accepts_input and (letter or interrupt):
+        is_live = (letter or interrupt) and not self._recipient.is_idle
+        attachments = letter.attachments if letter else ()
+        if (is_live and not self._can.supports_live_input) or (
+            attachments and not self._can.supports_attachments
+        ):
             return "unsupported"
-        if (size := text.size(letter.text) if letter else 0) > MAX_MESSAGE_BYTES:
+        size = text.size(letter.text) if letter else 0
+        if size > MAX_MESSAGE_BYTES or are_too_large(attachments):
             return "input_too_large"
         if interrupt and not self._recipient.can_redirect():
             return "busy"
         held = [each for each in self._held.values() if each.size]
         if letter and _overflows(held, size, 1):
+            return "queue_full"
+        waiting = [a for each in held for a in each.input.attachments] if attachments else []
+        if size_of([*waiting, *attachments]) > MAX_MAILBOX_ATTACHMENT_BYTES:
             return "queue_full"
         # Half is the children's, so that they can't crowd out the owner's redirect.
         if letter and letter.sender and _overflows([h for h in held if h.input.sender], size, 2):
@@ -184,25 +223,27 @@ class Reference:
     _sender: Sender | None
 
     @trio.lowlevel.enable_ki_protection
-    def send(self, message: str, behind: Fence | None, *, interrupt: bool = False) -> Receipt:
+    def send(
+        self,
+        message: object,
+        behind: Fence | None,
+        *,
+        interrupt: bool = False,
+        keep_children: bool = False,
+    ) -> Receipt:
         """`behind` is the fence of the attempt that is sending, if one is."""
-        if not isinstance(message, str) or not message.strip():
-            raise ProfileError(f"A message must be text that isn't blank, not {message!r}.")
-        return self._post(Input(message, new_id(), self._sender), behind, interrupt)
-
-    @trio.lowlevel.enable_ki_protection
-    def send_nothing(self, behind: Fence | None, *, interrupt: bool) -> Receipt:
-        """Admit or refuse a request that has no text, and so takes no room."""
-        return self._post(None, behind, interrupt)
+        if keep_children and not interrupt:
+            raise ProfileError(
+                "keep_children goes with interrupt=True, as nothing else stops them."
+            )
+        letter = None if message is NO_TEXT else letter_of(message, sender=self._sender)
+        if behind and behind.cause:
+            self._mailbox._hooks.rejected("not_authorized")
+            return Receipt.not_authorized(self._mailbox._hooks.run_id)
+        return self._mailbox._admit(letter, interrupt, keep_children)
 
     def fate(self, message_id: str) -> Fate:
         """Of a message that was admitted."""
         if message_id in self._mailbox._held:
             return "waiting"
         return "undelivered" if message_id in self._mailbox._undelivered else "delivered"
-
-    def _post(self, letter: Input | None, behind: Fence | None, interrupt: bool) -> Receipt:
-        if behind and behind.cause:
-            self._mailbox._hooks.rejected("not_authorized")
-            return Receipt.not_authorized(self._mailbox._hooks.run_id)
-        return self._mailbox._admit(letter, interrupt)

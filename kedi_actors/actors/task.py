@@ -10,7 +10,7 @@ import trio
 
 from kedi_actors.actors.attempt import Attempt
 from kedi_actors.actors.deadlines import deadlines
-from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State
+from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State, Tie
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.actors.teardown import Teardown
 from kedi_actors.bridge.ledger import Work
@@ -24,7 +24,7 @@ from kedi_actors.errors import (
     describe,
 )
 from kedi_actors.log import logger
-from kedi_actors.loop.values import CallerCancelled
+from kedi_actors.loop.values import CallerCancelled, Capabilities
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.schemas import Checked
 from kedi_actors.transcript import Input
@@ -44,7 +44,7 @@ class Job(Protocol):
 class Parent(Protocol):
     """The task above, as a child knows it."""
 
-    def add_child(self, child: "Task") -> None: ...
+    def add_child(self, child: "Task", tie: Tie) -> None: ...
     def remove_child(self, child: "Task", unconfirmed: tuple[str, ...]) -> None: ...
     def inherit(self, straggler: Work) -> None: ...
 
@@ -58,6 +58,9 @@ class Task:
 
     state = State.WORKING
     revision = 0
+    is_idle = is_turn = False
+    _spares_background = False
+    _deadline = math.inf
     teardown: Teardown | None = None
     nursery: trio.Nursery | None = None
     _ending: Ending | None = None
@@ -71,13 +74,12 @@ class Task:
         parent: Parent | None,
         timeout: float,
         cleanup_timeout: float,
-        accepts_input: bool,
+        capabilities: Capabilities,
     ) -> None:
         self._job, self._hooks, self._parent = job, hooks, parent
         self._timeout, self._cleanup_timeout = timeout, cleanup_timeout
-        self._deadline = trio.current_time() + timeout
-        self.mailbox = Mailbox(hooks, self, accepts_input)
-        self.children: dict[Task, None] = {}
+        self.mailbox = Mailbox(hooks, self, capabilities)
+        self.children: dict[Task, Tie] = {}
         """Live tasks directly below, whether the model or a tool's own scope started them."""
 
     @property
@@ -88,12 +90,26 @@ class Task:
     def is_completing(self) -> bool:
         return isinstance(self._ending, Checked)
 
-    def start(self, nursery: trio.Nursery, first: Iterable[Input]) -> None:
+    @property
+    def covered(self) -> list["Task"]:
+        """The children that its teardown stops."""
+        spares = self._spares_background
+        return [c for c, tie in self.children.items() if not (spares and tie is Tie.BACKGROUND)]
+
+    def become_turn(self, mailbox: Mailbox, children: "dict[Task, Tie]") -> None:
+        """Before `open`, borrow a session's mailbox and children, which will outlast this task."""
+        self.mailbox, self.children, self.is_turn = mailbox, children, True
+
+    def open(self, first: Iterable[Input], tie: Tie) -> None:
+        """From here on it takes input and can be stopped, though it does nothing until `begin`."""
         if self._parent:
-            self._parent.add_child(self)
+            self._parent.add_child(self, tie)
         for letter in first:
             self.mailbox.put(letter, counted=False)
         self._new_attempt()
+
+    def begin(self, nursery: trio.Nursery) -> None:
+        self._deadline = trio.current_time() + self._timeout
         self.set_timer()
         nursery.start_soon(self._hold_nursery, name=self._hooks.run_id)
 
@@ -106,9 +122,7 @@ class Task:
             self.nursery.start_soon(self.attempt.run, self._job.work)
 
     def _new_attempt(self) -> None:
-        mailbox = Mailbox(self._hooks, self)
-        self.attempt = Attempt(self._hooks.run_id, self.revision, mailbox, self)
-        self.mailbox.hand_on(mailbox)
+        self.attempt = Attempt(self._hooks.run_id, self.revision, self.mailbox.hand_on(), self)
         if nursery := self.nursery:  # In the task's own context, whoever brought the news.
             context = nursery.parent_task.context.copy()
             context.run(nursery.start_soon, self.attempt.run, self._job.work)
@@ -136,13 +150,15 @@ class Task:
     def can_redirect(self) -> bool:
         return Event.INTERRUPT in TRANSITIONS[self.state]
 
-    def redirect(self, letter: Input | None) -> None:
+    def redirect(self, keep_children: bool) -> None:
         self._hooks.interrupted()
         self._advance(Event.INTERRUPT)
         self.revision += 1
-        self.mailbox.take_back()  # The old attempt must not see the letter that supersedes it.
-        if letter:
-            self.mailbox.put(letter)
+        self._spares_background = keep_children
+        if keep_children:
+            self.children |= {
+                c: Tie.BACKGROUND for c, t in self.children.items() if t is Tie.ATTEMPT
+            }
         self._count_stragglers()
         Teardown.begin(self, "the task was redirected", self._cleanup_timeout)
 
@@ -182,12 +198,24 @@ class Task:
         if not self._advance(Event.END):
             return False
         self._ending, self._deadline = ending, math.inf
-        self.mailbox.seal()
+        if not self.is_turn:
+            self.mailbox.seal()
+        if not self.teardown:
+            self._spares_background = self.is_turn
+        elif not self.is_turn:
+            self._stop_spared()
         if isinstance(ending, SubagentCancelled | SubagentTimeout):
             self._count_stragglers()
         if self.teardown and self.teardown.joining:
             self._stop_kept()
         return True
+
+    def _stop_spared(self) -> bool:
+        """A redirect kept them for a replacement that won't come. Returns whether any still run."""
+        spared, self._spares_background = self._spares_background, False
+        for child in list(self.children) if spared else ():
+            child.cancel(f"{self.name}, above it, was stopped")
+        return spared and bool(self.children)
 
     def _stop_kept(self) -> None:
         if self._kept and not self._kept.ended.is_set():
@@ -252,15 +280,19 @@ class Task:
 
     def check_joined(self) -> None:
         """Give the verdict early if the join has nothing left to wait for."""
-        if self.teardown and self.teardown.joining and not (self.attempt.ledger or self.children):
+        if self.teardown and self.teardown.joining and not (self.attempt.ledger or self.covered):
             self.settle()
 
     def settle(self) -> None:
         """Give the verdict on a teardown, then replace the attempt or publish the outcome."""
         if not self.teardown:
             return
-        self.teardown, attempt = None, self.attempt
-        for child in list(self.children):
+        attempt, teardown, self.teardown = self.attempt, self.teardown, None
+        if (attempt.ledger or attempt.unconfirmed) and not self.is_turn and self._stop_spared():
+            self.teardown = teardown
+            teardown.wait_for_another()
+            return
+        for child in self.covered:
             child.settle()
         attempt.close()
         clean = not (attempt.ledger or attempt.unconfirmed)
@@ -295,7 +327,8 @@ class Task:
         attempt, kept, self._kept = self.attempt, self._kept, None
         self._ending, self._deadline = ending, math.inf
         self.set_timer()
-        self.mailbox.close()
+        if not self.is_turn:
+            self.mailbox.close()
         if self._published is not None:
             self._published.set()
         if kept and not kept.ended.is_set():  # Only after a failed redirect.
@@ -307,19 +340,19 @@ class Task:
 
     # As a parent.
 
-    def add_child(self, child: "Task") -> None:
-        self.children[child] = None
+    def add_child(self, child: "Task", tie: Tie) -> None:
+        self.children[child] = tie
 
     def remove_child(self, child: "Task", unconfirmed: Sequence[str]) -> None:
-        del self.children[child]
-        if self.attempt.fence.cause:
+        is_spared = self.children.pop(child) is Tie.BACKGROUND and self._spares_background
+        if self.attempt.fence.cause and not is_spared:
             self.attempt.unconfirmed += tuple(unconfirmed)
         self.check_joined()
 
     async def end_children(self, why: str) -> CleanupTimeout | None:
         """Cancel them and wait. Returns the error of one that wouldn't stop, if any."""
-        children = list(self.children)
-        for child in children:
+        self._spares_background = self.is_turn
+        for child in (children := self.covered):
             child.cancel(why)
         for child in children:
             await child.wait()

@@ -31,7 +31,7 @@ class Member(Protocol):
     @property
     def attempt(self) -> Attempt: ...
     @property
-    def children(self) -> Collection["Member"]: ...
+    def covered(self) -> Collection["Member"]: ...
     @property
     def teardown(self) -> "Teardown | None": ...
 
@@ -77,18 +77,23 @@ class Teardown:
         else:
             self._top.settle()
 
+    def wait_for_another(self) -> None:
+        """Other teardowns have just begun below, and both of their phases may be needed."""
+        self._extended, self.deadline = True, trio.current_time() + 2 * self._timeout
+        self._top.set_timer()
+
     def _begin_phase(self) -> None:
         self.deadline = trio.current_time() + self._timeout
         self._top.set_timer()
 
     def _fence(self, cause: str) -> None:
         top = self._top
-        below = f"{top.name}, above it, was stopped" if top.children else cause
+        below = f"{top.name}, above it, was stopped" if top.covered else cause
         pending = [top]
         while pending:
             member = pending.pop()
             if other := member.teardown:  # It keeps its own deadlines.
-                if not other.joining:
+                if other is not self and not other.joining:
                     self._awaited.add(other)
                     other._followers += (self,)
                 continue
@@ -102,7 +107,7 @@ class Teardown:
                 attempt.cancel_calls()
             else:
                 attempt.cancel()
-            for child in member.children:
+            for child in member.covered:
                 child.end_with_parent(below)
                 pending.append(child)
 
@@ -142,5 +147,5 @@ class Teardown:
 
 
 def _force(member: Member) -> bool:
-    below = [_force(child) for child in member.children]
+    below = [_force(child) for child in member.covered]
     return member.attempt.force() or any(below)

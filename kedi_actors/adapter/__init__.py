@@ -31,6 +31,8 @@ from kedi_actors.processes.peer import Peer, open_peer
 from kedi_actors.runtime.backends import LazyAdapter
 from kedi_actors.transcript import (
     RESULT_TOOL,
+    Attachment,
+    Compaction,
     Finish,
     Input,
     Message,
@@ -51,8 +53,10 @@ __all__ = [
     "RESULT_TOOL",
     "Adapter",
     "AgentAdapter",
+    "Attachment",
     "CallerCancelled",
     "Capabilities",
+    "Compaction",
     "Finish",
     "Input",
     "LazyAdapter",

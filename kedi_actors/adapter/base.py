@@ -147,6 +147,7 @@ class _StandIn(Adapter):
 
     def __init__(self, adapter: Backend, model: Backend) -> None:
         self.name, self.capabilities, self._model = adapter.name, adapter.capabilities, model
+        self.manages_context = model.manages_context
         self.has_shell, self.uses_result_tool = adapter.has_shell, model.uses_result_tool
 
     @property

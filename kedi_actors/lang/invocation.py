@@ -1,13 +1,15 @@
 """One run of a program, as the runtime sees it: a scope of the profile that the program runs as."""
 
+import math
+
 import attrs
-import trio
 
 from kedi_actors.policy.budgets import Account
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.runtime.owner import Owner, Start
+from kedi_actors.runtime.owner import Owner, Start, task_of
 from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.run import current_caller
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.schemas import Output
@@ -22,7 +24,7 @@ class Invocation:
 
     def __init__(self, scope: SubagentScope, profiles: dict[str, ResolvedProfile]) -> None:
         self._owner, self._host, self._profiles = scope._owner, scope._host, profiles
-        self._waiting = trio.Event()
+        self._held = RunQueue(0)
 
     async def connect(self, profile: str) -> None:
         """Find a missing model or key, without making a request."""
@@ -30,14 +32,14 @@ class Invocation:
 
     async def start(self, profile: str, prompt: str, output: Output | None) -> SubagentTask:
         """Start a direct child."""
-        start = Start(self._profiles[profile], prompt, output, gate=self._waiting.wait)
+        start = Start(self._profiles[profile], task_of(prompt), output, queue=self._held)
         return SubagentTask(await self._host.call(self._owner.start, start), self._owner)
 
     async def ask(self, prompt: str, output: Output | None) -> SubagentResult:
         """Run the scope's own profile, on a root's terms but on the scope's account."""
         owner = self._own_runs()
         assert self._owner.profile
-        start = Start(self._profiles[self._owner.profile], prompt, output)
+        start = Start(self._profiles[self._owner.profile], task_of(prompt), output)
         try:
             return await self.wait(SubagentTask(await self._host.call(owner.start, start), owner))
         finally:
@@ -45,8 +47,8 @@ class Invocation:
             self._host.tell(_cancel_all, owner)
 
     async def wait(self, job: SubagentTask) -> SubagentResult:
-        self._host.tell(self._waiting.set)
-        self._waiting = trio.Event()
+        self._host.tell(self._held.set_limit, math.inf)
+        self._held = RunQueue(0)
         return await job.wait()
 
     def _own_runs(self) -> Owner:

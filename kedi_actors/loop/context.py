@@ -9,6 +9,7 @@ import attrs
 from kedi_actors.bridge.host import Host
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.slots import Age, Slots
+from kedi_actors.loop.stream import TextStream
 from kedi_actors.loop.values import Capabilities, Setup, ToolSpec
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
@@ -34,6 +35,9 @@ class Connection:
     priced: bool
     """A local model has no name, and is free."""
     slots: Slots | None
+    compacts: bool
+    window: int | None
+    """The size of the model's context in tokens, if that is known and the runtime compacts it."""
     may_force_calls: bool = True
     needs_input_apart: bool = False
 
@@ -80,6 +84,9 @@ class RunContext:
     account: Account
     hooks: Hooks
     age: Age
+    stream: TextStream | None
+    began_at: int = 0
+    """How many entries the conversation had."""
     had_slot: bool = False
     wrap_up_asked: bool = False
     wrap_up_notice: Notice | None = None
@@ -90,6 +97,10 @@ class RunContext:
     def name(self) -> str:
         """For errors."""
         return f"{self.hooks.subagent!r} ({self.run_id})"
+
+    @property
+    def window(self) -> int | None:
+        return self.conversation.window or self.connection.window
 
     def current_offer(self) -> Offer:
         return self.offer(self.output, self.conversation.has_cut_result)

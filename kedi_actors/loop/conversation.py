@@ -5,10 +5,20 @@ from typing import Any
 
 import attrs
 
-from kedi_actors.bridge.ledger import Ledger
+from kedi_actors.bridge.ledger import Ledger, Work
 from kedi_actors.errors import BudgetExceeded, SubagentError
 from kedi_actors.policy.budgets import estimate_tokens
-from kedi_actors.transcript import Entry, Input, Notice, Reply, ToolCall, ToolResult, Transcript
+from kedi_actors.transcript import (
+    Compaction,
+    Entry,
+    Input,
+    Notice,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Transcript,
+)
+from kedi_actors.transcript.compaction import size
 from kedi_actors.transcript.rendering import RESULT_BYTES, is_cut, with_distinct_ids
 
 MAX_TURNS = 8
@@ -27,7 +37,7 @@ class Conversation:
     """Only ever appended to, through `add`."""
     session: tuple[str, Any] | None = None
     """An adapter's format, and its backend's own token for this conversation."""
-    unsent_task: str | None = None
+    unsent_task: Input | None = None
     """The last run's task, until a request has carried it."""
     last_run: str | None = None
     last_ending: str | None = None
@@ -40,6 +50,12 @@ class Conversation:
     """What must outlast attempts and a resume, and is dropped when a run completes."""
     on_change: Callable[[], None] | None = None
     has_cut_result: bool = False
+    has_grown: bool = False
+    """Whether a reply has come since the last compaction, so that another could help."""
+    window: int | None = None
+    """The size of context that a provider's refusal has shown."""
+    attachments_from: int = 0
+    """The attachments of entries before this one have been refused."""
     _carried: int = 0
     """How many entries the last request carried."""
     _call_ids: dict[str, ToolCall | None] = attrs.Factory(dict)
@@ -73,6 +89,10 @@ class Conversation:
         if type(entry) is ToolResult:
             self._call_ids[entry.call_id] = None
             self.has_cut_result = self.has_cut_result or is_cut(entry)
+        elif type(entry) is Reply:
+            self.has_grown = True
+        elif type(entry) is Compaction:
+            self.has_grown, self.has_cut_result = False, True
         if self.on_change:
             self.on_change()
 
@@ -118,12 +138,11 @@ class Conversation:
         """Its size as input: the last that a provider reported, and a guess at what came after."""
         characters = 0
         for entry in reversed(self.entries):
-            if not isinstance(entry, Reply):
-                characters += min(len(entry.text), RESULT_BYTES)
-            elif entry.tokens.input:
+            if isinstance(entry, Compaction):
+                return entry.tokens + estimate_tokens(characters)
+            if isinstance(entry, Reply) and entry.tokens.input:
                 return entry.tokens.input + entry.tokens.output + estimate_tokens(characters)
-            else:
-                characters += len(entry.text) + sum(len(c.arguments_json) for c in entry.calls)
+            characters += size([entry], RESULT_BYTES)
         return estimate_tokens(characters + overhead)
 
     # Runs.
@@ -157,7 +176,7 @@ class Conversation:
             return f"{self.last_run} is still running. Send it input, or wait for it"
         return None
 
-    def begin_run(self, run_id: str, task: str | None, *, resuming: bool) -> list[Input]:
+    def begin_run(self, run_id: str, task: Input | None, *, resuming: bool) -> list[Input]:
         """Returns the run's first input."""
         ending, unsent = self.last_ending, self.unsent_task
         if ending == WRAPPED_UP:
@@ -166,15 +185,22 @@ class Conversation:
             caution = _LOST if ending == "RunLost" else ""
             next_step = _RESUMED if resuming else _FOLLOWED
             self.add(Notice(f"Your work was stopped early, by {ending}. {caution}{next_step}"))
-        texts = [text for text in (unsent if resuming else None, task) if text]
-        self.last_run, self.last_ending = run_id, None
-        self.unsent_task = "\n\n".join(texts) or None
-        return [Input(text) for text in texts]
+        first = [each for each in (unsent if resuming else None, task) if each]
+        self.last_run, self.last_ending, self.unsent_task = run_id, None, None
+        if first:
+            attachments = tuple(a for each in first for a in each.attachments)
+            whole = Input("\n\n".join(each.text for each in first), attachments=attachments)
+            self.unsent_task = task if first == [task] else whole
+        return first
 
     def end_run(self, run_id: str, ending: str) -> None:
         self.last_run, self.last_ending = run_id, ending
         if ending in (COMPLETED, WRAPPED_UP):
             self.last_completed, self.turns, self.scratch = run_id, self.turns + 1, None
+
+    def add_straggler(self, work: Work) -> None:
+        self.stragglers = self.stragglers or Ledger()
+        self.stragglers.adopt(work)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
         """What `scratch` has under `key`, made on first need."""
@@ -186,4 +212,6 @@ class Conversation:
 
 
 def never_started(call: ToolCall, why: str | None) -> ToolResult:
-    return ToolResult(call.id, f"This call never started, because {why}.", "not_started", call.name)
+    return ToolResult(
+        call.id, f"This call never started, because {why}.", "not_started", call.name, (), False
+    )

@@ -11,6 +11,7 @@ import attrs
 
 from kedi_actors.errors import BudgetExceeded, CleanupTimeout, InvalidResult, UnobservedWork
 from kedi_actors.loop.attempt_view import AttemptView
+from kedi_actors.loop.compactor import Compactor, SummaryStep
 from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.step import RequestStep
 from kedi_actors.schemas import Checked, Mismatch, Runaway
@@ -22,7 +23,7 @@ REPAIRS = 2
 class Agent(Protocol):
     """The run, as its dialogue knows it."""
 
-    def take_turn(self, step: RequestStep) -> Awaitable[None]:
+    def take_turn(self, step: RequestStep | SummaryStep) -> Awaitable[None]:
         """Call the adapter."""
 
     def unobserved(self) -> str:
@@ -48,6 +49,9 @@ class Dialogue:
         while not attempt.fence.cause:
             step.pass_over_answer()
             step.starting_over = False
+            if step.needs_room:
+                step.needs_room = False
+                await Compactor(self._run, step, self._agent.take_turn).make_room()
             try:
                 await self._agent.take_turn(step)
             except Exception:  # An SDK may wrap what passes through it.

@@ -3,6 +3,7 @@
 import email.utils
 import math
 import random
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,14 @@ LONGEST_PAUSE_SECONDS = 60
 _PAUSES = (1, 2, 4)
 _RATE_LIMIT_PAUSES = (4, 10, 20, 40, 70)
 """In first pauses. These add up to a minute or so, since most limits are per minute."""
+
+
+_OVERFLOW = re.compile(
+    r"context.(length|size|window|limit)|maximum context|(prompt|input) is too long"
+    r"|too many (input )?tokens|token count.{0,20}exceeds|reduce the length",
+    re.IGNORECASE,
+)
+_MEDIA = re.compile(r"image|vision|multi-?modal|pdf|document|media.type|input.file", re.IGNORECASE)
 
 
 def _lowered(headers: Mapping[str, str] | None) -> dict[str, str]:
@@ -46,6 +55,14 @@ class ProviderError(Exception):
         return self.status in (400, 404, 422) and "tool_choice" in said
 
     @property
+    def is_overflow(self) -> bool:
+        return self.status == 413 or (self.status != 429 and bool(_OVERFLOW.search(self.message)))
+
+    @property
+    def may_refuse_attachments(self) -> bool:
+        return self.status in (400, 404, 415, 422, 500) and bool(_MEDIA.search(self.message))
+
+    @property
     def refuses_order_of_roles(self) -> bool:
         """A server that applies a chat template may report its objection as a 500."""
         return "after role" in self.message or "roles must alternate" in self.message
@@ -65,7 +82,7 @@ def _may_pass(error: ProviderError) -> bool:
     """As OpenAI's and Anthropic's own clients decide, except that a spent quota stays spent."""
     if error.retry is not None:
         return error.retry
-    if "insufficient_quota" in error.message:
+    if "insufficient_quota" in error.message or error.is_overflow:
         return False
     if (advice := error.headers.get("x-should-retry")) in ("true", "false"):
         return advice == "true"

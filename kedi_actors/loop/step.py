@@ -22,11 +22,13 @@ from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.meter import Meter
 from kedi_actors.loop.retries import ProviderError
 from kedi_actors.loop.values import ToolSpec
+from kedi_actors.policy.budgets import estimate_tokens
 from kedi_actors.transcript import (
     RESULT_TOOL,
     Input,
     Message,
     Notice,
+    Prompt,
     Reply,
     Text,
     Tokens,
@@ -34,9 +36,13 @@ from kedi_actors.transcript import (
     ToolResult,
     render,
 )
-from kedi_actors.transcript.rendering import with_input_apart
+from kedi_actors.transcript.compaction import size
+from kedi_actors.transcript.rendering import RESULT_BYTES, with_input_apart, without_attachments
 
 MALFORMED_CALLS = 2
+OVERFLOWS = 3
+FULL = 0.8
+"""The share of a context window at which it's compacted. The reply needs the rest."""
 RESULT_RECEIVED = "Received. If anything else follows, take it into account and answer again."
 
 _WRAP_UP = (
@@ -79,6 +85,9 @@ class RequestStep:
     answer: Reply | None = None
     """The last reply, for as long as it stands as the model's answer."""
     starting_over: bool = False
+    needs_room: bool = False
+    """It started over so that the conversation can be compacted."""
+    _overflows: int = 0
     _messages: tuple[Message, ...] = ()
     _failures: int = 0
     _malformed: int = 0
@@ -91,7 +100,14 @@ class RequestStep:
         self._check_for_last_request()
         run, waiting = self._run, self._waiting()
         offer, conversation = run.current_offer(), run.conversation
-        messages = render([*conversation.entries, *waiting], run.connection.format, offer.digest)
+        if run.window and conversation.has_grown and self.estimated_tokens() > FULL * run.window:
+            self.needs_room = True
+            self._start_over()
+        entries = [*conversation.entries, *waiting]
+        takes_them = run.connection.capabilities.supports_attachments
+        if refused := conversation.attachments_from if takes_them else len(entries):
+            entries[:refused] = map(without_attachments, entries[:refused])
+        messages = render(entries, run.connection.format, offer.digest)
         self._messages = (
             with_input_apart(messages) if run.connection.needs_input_apart else messages
         )
@@ -112,6 +128,8 @@ class RequestStep:
         if meter.needs_slot:
             await meter.take_slot()
         meter.begin_request()
+        if run.stream:
+            run.stream.abandon_message()
         if input_ids is not None:
             carried = [each for each in self._waiting() if each.id in input_ids]
             run.conversation.carry(carried)
@@ -123,8 +141,11 @@ class RequestStep:
         run, self._failures = self._run, 0
         if not (aside or self._attempt.fence.cause):
             reply = self._record(reply)
+            self._end_streamed(reply)
         self._meter.end_request(reply.tokens)
         self._attempt.fence.check()
+        if reply.finish == "context_exceeded" and not aside:
+            self._make_room()
         if reply.finish == "malformed_call":
             self._ask_for_call_again()
         if problem := _CUT_SHORT.get(reply.finish):
@@ -133,7 +154,7 @@ class RequestStep:
             raise RuntimeError(f"the answer is incomplete, because {problem}.{reason}")
         if aside:
             return reply
-        self._malformed = 0
+        self._malformed = self._overflows = 0
         if reply.finish == "stop" and is_answer(reply, run.current_offer().has_result_tool):
             self.answer = reply
         final = self.answer and reply.final_text
@@ -159,6 +180,10 @@ class RequestStep:
             self._start_over()
         if forced is not None and "tool_use_failed" in error.message:  # Groq's 400.
             self._ask_for_call_again()
+        if forced is not None and error.is_overflow:
+            self._make_room()
+        elif forced is not None and error.may_refuse_attachments:
+            self._leave_attachments_out(error)
         misordered = forced is not None and error.refuses_order_of_roles
         if misordered and with_input_apart(self._messages) != self._messages:
             self._run.connection.needs_input_apart = True
@@ -168,6 +193,8 @@ class RequestStep:
             self._failures = 0
             return False
         self._check_room()
+        if self._run.stream:
+            self._run.stream.abandon_message()
         await trio.sleep(seconds)
         if self._meter.needs_slot:
             await self._meter.take_slot()
@@ -179,6 +206,19 @@ class RequestStep:
     async def has_input(self) -> bool:
         self._check()
         return bool(self._attempt.mailbox)
+
+    def write(self, delta: str) -> None:
+        if self._run.stream and self._meter.in_flight and not self._attempt.fence.cause:
+            self._run.stream.write(delta, self._attempt.revision)
+
+    def overhead(self) -> int:
+        """The characters of the next request that no compaction can shrink."""
+        return self._run.current_offer().characters + size(self._waiting(), RESULT_BYTES)
+
+    def estimated_tokens(self) -> int:
+        run = self._run
+        waiting = estimate_tokens(size(self._waiting(), RESULT_BYTES))
+        return run.conversation.estimated_tokens(run.current_offer().characters) + waiting
 
     def say(self, message: str) -> None:
         if message.strip() and not self._attempt.fence.cause:
@@ -211,6 +251,35 @@ class RequestStep:
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
         origin = run.connection.format, run.current_offer().digest
         return run.conversation.add_reply(Reply(parts, reply.tokens, reply.finish, *origin))
+
+    def _end_streamed(self, reply: Reply) -> None:
+        if stream := self._run.stream:
+            if reply.finish not in ("stop", "paused"):
+                stream.abandon_message()
+            elif not stream.is_in_a_message:  # Its adapter doesn't stream.
+                stream.write(reply.text, self._attempt.revision)
+            stream.end_message()
+
+    def _make_room(self) -> None:
+        """The provider says that the context is full. Returns only if nothing can be done."""
+        run = self._run
+        has_replies = any(isinstance(message, Reply) for message in self._messages)
+        if run.connection.compacts and has_replies and self._overflows < OVERFLOWS:
+            run.conversation.window = min(tokens := self.estimated_tokens(), run.window or tokens)
+            self._overflows, self.needs_room = self._overflows + 1, True
+            self._start_over()
+
+    def _leave_attachments_out(self, error: ProviderError) -> None:
+        """Else one that the provider refuses would fail every later request too."""
+        prompts = [message for message in self._messages if isinstance(message, Prompt)]
+        if any(p.attachments or any(r.attachments for r in p.results) for p in prompts):
+            self._run.conversation.attachments_from = len(self._run.conversation.entries)
+            if prompts[-1].attachments:
+                said = text.json_line(text.shorten(error.message, 1024))
+                raise RuntimeError(
+                    f"its model didn't take an attachment. The provider said: {said}"
+                )
+            self._start_over()
 
     def _ask_for_call_again(self) -> None:
         """Returns only if the model has had all of its chances."""

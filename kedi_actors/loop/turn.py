@@ -32,6 +32,7 @@ class Requests(Protocol):
     async def finish(self, reply: Reply, *, aside: bool = False) -> Reply: ...
     async def fail(self, kind: str, error: ProviderError | None, forced: bool | None) -> bool: ...
     async def has_input(self) -> bool: ...
+    def write(self, delta: str) -> None: ...
     def say(self, message: str) -> None: ...
     def save_session(self, value: Any) -> None: ...
 
@@ -62,6 +63,7 @@ class RunFacts:
     """The run's level, if it or an ancestor names one."""
     session: Any
     """What `save_session` was last given in this conversation, or None."""
+    is_streamed: bool = False
 
     @property
     def cwd(self) -> Path:
@@ -102,6 +104,7 @@ class Turn:
             setup.model,
             setup.settings,
             self.connection,
+            partial(self._host.tell, self._requests.write) if run.is_streamed else None,
         )
 
     async def send(self, request: Request | None, call: Callable[[], Awaitable[Reply]]) -> Reply:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 
 from kedi_actors.text import json_line
-from kedi_actors.transcript import Input, Message, Notice
+from kedi_actors.transcript import Attachment, Input, Message, Notice
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +24,7 @@ class Capabilities:
     supports_tool_limits: bool = True
     supports_sandbox: bool = True
     """False if it has tools of its own that `sandbox` can't bind."""
+    supports_attachments: bool = False
 
 
 @attrs.frozen
@@ -34,6 +35,7 @@ class RunInfo:
     revision: int
     cwd: Path
     call_id: str
+    deps: Any = attrs.field(default=None, repr=False)
 
 
 class CallRecord(Protocol):
@@ -41,7 +43,7 @@ class CallRecord(Protocol):
 
     def info(self) -> RunInfo: ...
     def begin(self) -> None: ...
-    def succeed(self, result: str) -> None: ...
+    def succeed(self, result: str, attachments: tuple[Attachment, ...] = ()) -> None: ...
     def crash(self, error: BaseException) -> None: ...
 
 
@@ -99,6 +101,8 @@ class Request:
     settings: Mapping[str, Any] = attrs.field(repr=False)
     connection: Any = attrs.field(repr=False)
     """What the adapter's `connect` returned."""
+    on_text: Callable[[str], None] | None = attrs.field(default=None, repr=False)
+    """If the run is streamed, call it with each piece of the reply's text, never reasoning."""
 
 
 class CallerCancelled(Exception):

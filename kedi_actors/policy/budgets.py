@@ -49,7 +49,7 @@ class Account:
     run_id: str
     profile: str
     parent: "Account | None"
-    max_starts: int | None
+    max_starts: float | None
     limits: SubagentUsageLimits | None
     budget: RunBudget | None
     _starts: int = 0
@@ -80,6 +80,10 @@ class Account:
         return any(budget.cost_usd for budget, _ in self._budgets)
 
     @property
+    def has_been_used(self) -> bool:
+        return self._subtree.requests > 0
+
+    @property
     def has_tokens(self) -> bool:
         return self._own.input_tokens > 0
 
@@ -100,12 +104,12 @@ class Account:
         for account in self._chain():
             account._starts += 1
 
-    def check_request(self) -> None:
-        """Raise unless one more request could be reserved."""
+    def check_request(self, count: int = 1) -> None:
+        """Raise unless that many more requests could be reserved."""
         if self.limits:
-            self._check("request_limit", self.limits, self._own.requests + 1)
+            self._check("request_limit", self.limits, self._own.requests + count)
         for budget, used in self._budgets:
-            self._check("request_limit", budget, used.requests + 1)
+            self._check("request_limit", budget, used.requests + count)
         self._check_tokens(needed=1)
 
     def is_at_last_request(self) -> bool:
@@ -191,7 +195,7 @@ class Account:
             return
         kind = RunBudget if isinstance(limits, RunBudget) else SubagentUsageLimits
         if kind is RunBudget:
-            remedy = "The whole invocation shares that. Raise the runtime's run_budget"
+            remedy = "Many runs share that. Raise the runtime's run_budget or the scope's budget"
         elif isinstance(limits, RootLimits) and ("tokens" not in name or limit < HARD_CAPS[name]):
             remedy = "Raise it in the profile's limits"
         elif limit < HARD_CAPS[name]:

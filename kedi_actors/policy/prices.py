@@ -40,3 +40,14 @@ def cost(name: ModelName, tokens: Tokens) -> float | None:
     except (LookupError, ValueError):
         return None
     return float(price.total_price)
+
+
+def context_window(name: ModelName) -> int | None:
+    """In tokens, if the list has it."""
+    import genai_prices
+
+    try:
+        price = genai_prices.calc_price(genai_prices.Usage(), name.model, provider_id=name.provider)
+    except (LookupError, ValueError):
+        return None
+    return price.model.context_window

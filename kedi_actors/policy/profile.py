@@ -100,6 +100,7 @@ class Profile:
     sandbox: Sandbox | None = attrs.field(default=None, kw_only=True)
     limits: SubagentUsageLimits | None = attrs.field(default=None, kw_only=True)
     timeout: float | None = attrs.field(default=None, kw_only=True)
+    context_window: int | None = attrs.field(default=None, kw_only=True)
     fail_closed: bool = attrs.field(default=True, kw_only=True)
 
     def __repr__(self) -> str:
@@ -130,6 +131,7 @@ class Profile:
                 raise ProfileError(f"{where} {field} must be {wanted}, not {value!r}.")
         for name in {"cwd", "sandbox"}.intersection(self.settings):  # There it would bind nothing.
             raise ProfileError(f"{where} settings are the model's. Pass {name}= to the Profile.")
+        count(f"{where} context_window", self.context_window)
         seconds(f"{where} timeout", self.timeout)
         max_agents = count(f"{where} max_agents", self.max_agents, MAX_STARTS)
         object.__setattr__(self, "max_agents", max_agents)

@@ -32,6 +32,8 @@ class Backend(abc.ABC):
     """False if its agent has its own: a profile can't name one, and a default is ignored."""
     has_shell = False
     """Whether its agent can run commands here, and so is told where a skill's scripts are."""
+    manages_context = False
+    """True if its agent keeps its own context from filling, so that the runtime must not."""
     uses_result_tool = True
     """False if it has another way to ask for a structured answer, which then comes as JSON text."""
 

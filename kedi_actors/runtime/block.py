@@ -1,5 +1,6 @@
 """The `async with` block of a scope, on the application's side and on Trio's."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import TracebackType
@@ -16,8 +17,10 @@ from kedi_actors.log import logger
 from kedi_actors.observe.events import RunState
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
+from kedi_actors.policy.limits import RunBudget
 from kedi_actors.runtime.owner import Owner
 from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.run import Inheritance, current_caller, new_run_id
 from kedi_actors.runtime.scope import SubagentScope
 from kedi_actors.runtime.state import RuntimeState
@@ -53,6 +56,8 @@ class Block:
     _parent: ResolvedProfile | None
     _key: str | None
     _fail_closed: bool
+    _budget: RunBudget | None
+    _max_running: int | None
     _ending: RunState = "cancelled"
     _problem: KediError | None = None
     """What to raise if the body raises nothing."""
@@ -113,6 +118,9 @@ class Block:
         above = caller.job.below() if caller else Inheritance(ceiling=self._state.ceiling)
         above = attrs.evolve(above, key=self._key) if self._key else above
         hooks = Hooks(new_run_id(), above.run_id, "host", parent.profile.name if parent else "")
+        if self._budget:
+            shared = Account(hooks.run_id, "scope", above.account, math.inf, None, self._budget)
+            above = attrs.evolve(above, account=shared)
         if parent:  # Then the scope is itself a run of that profile, with Python as its model.
             profile, run_id, budget = parent.profile, hooks.run_id, parent.as_root.budget
             account = Account(run_id, profile.name, above.account, profile.max_agents, None, budget)
@@ -130,6 +138,7 @@ class Block:
             fence=caller.fence if caller else None,
             lists=self._key is not None,
             stored=stored,
+            queue=RunQueue(self._max_running) if self._max_running else None,
         )
         return owner, hooks
 
@@ -141,9 +150,7 @@ class Block:
                 f"The scope ended without waiting for {unobserved}. Await wait() on every "
                 "handle, also after cancel(), or open the scope with fail_closed=False."
             )
-        owner.closed = True
-        for run in list(owner.live):
-            run.cancel("its scope closed")
+        owner.close()
         if self._ending == "completed" and (unread := len(owner.mailbox)):
             logger.warning(
                 "A scope of %r ended with %d of its children's messages unread.",

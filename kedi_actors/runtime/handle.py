@@ -5,11 +5,12 @@ import trio
 from kedi_actors.actors.lifecycle import Status
 from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.errors import KediError, SubagentError
+from kedi_actors.loop.stream import TextReader, TextStream
 from kedi_actors.result import SubagentResult
-from kedi_actors.runtime.owner import Owner, Start
-from kedi_actors.runtime.run import Run, current_caller
-from kedi_actors.schemas import output_for
-from kedi_actors.transcript import Transcript
+from kedi_actors.runtime.owner import Owner, Start, task_of
+from kedi_actors.runtime.run import Run, current_caller, reader_of
+from kedi_actors.schemas import Output, output_for
+from kedi_actors.transcript import Content, Input, Transcript
 from kedi_actors.usage import Usage
 
 
@@ -62,14 +63,17 @@ class SubagentTask:
         """What the run and its descendants have used so far."""
         return self._run.usage
 
-    async def send(self, message: str, *, interrupt: bool = False) -> Receipt:
+    async def send(
+        self, message: Content, *, interrupt: bool = False, keep_children: bool = False
+    ) -> Receipt:
         """Queue input for the model's next request, and return once it's admitted or rejected.
 
         With `interrupt`, the current attempt and all below it are fenced before this returns. The
-        conversation goes on once they have stopped, with every finished tool result kept.
+        conversation goes on once they have stopped, with every finished tool result kept. With
+        `keep_children`, the children that its model started run on, and the replacement owns them.
         """
         self._owner.check_open()
-        return await self._owner.host.call(self._send, message, interrupt)
+        return await self._owner.host.call(self._send, message, interrupt, keep_children)
 
     async def wrap_up(self, *, interrupt: bool = False) -> Receipt:
         """Make the model's next request its last, and ask it for the best answer that it has.
@@ -78,6 +82,10 @@ class SubagentTask:
         """
         self._owner.check_open()
         return await self._owner.host.call(self._wrap_up, interrupt)
+
+    def stream(self) -> TextReader:
+        """With `async for`, its reply text as it's generated, until it ends. See `TextDelta`."""
+        return reader_of(self._run.stream, self._owner.host)
 
     async def wait(self) -> SubagentResult:
         """Return the final result or raise the failure, the same every time.
@@ -108,15 +116,19 @@ class SubagentTask:
         return await self._owner.host.call(self._cancel)
 
     async def follow_up(
-        self, task: str, *, output_type: object = None, final_schema: object = None
+        self,
+        task: Content,
+        *,
+        output_type: object = None,
+        final_schema: object = None,
+        deps: object = None,
     ) -> "SubagentTask":
         """Start a new run in this one's conversation, if this is its latest completed run."""
-        run = self._run
-        return await self._start(
-            Start(run.profile, task, output_for(output_type, final_schema), run)
-        )
+        return await self._start(task_of(task), output_for(output_type, final_schema), deps, False)
 
-    async def resume(self, message: str | None = None) -> "SubagentTask":
+    async def resume(
+        self, message: Content | None = None, *, deps: object = None
+    ) -> "SubagentTask":
         """Go on from a run that was cancelled, failed, timed out or was lost, in a new one.
 
         That has the same result type, and limits and a deadline of its own. It counts as a start,
@@ -124,18 +136,24 @@ class SubagentTask:
         """
         run = self._run
         output = run.output or output_for(None, run.stored_schema)
-        return await self._start(Start(run.profile, message, output, run, resuming=True))
+        return await self._start(None if message is None else task_of(message), output, deps, True)
 
-    async def _start(self, start: Start) -> "SubagentTask":
-        owner = self._owner
+    async def _start(
+        self, task: Input | None, output: Output | None, deps: object, resuming: bool
+    ) -> "SubagentTask":
+        run, owner = self._run, self._owner
         owner.check_open()
+        deps, stream = run.deps if deps is None else deps, run.stream and TextStream()
+        start = Start(run.profile, task, output, run, resuming, deps=deps, stream=stream)
         return SubagentTask(await owner.host.call(owner.start, start, undo=owner.disown), owner)
 
-    async def _send(self, message: str, interrupt: bool) -> Receipt:
+    async def _send(self, message: Content, interrupt: bool, keep_children: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()
         caller = current_caller.get()
         behind = caller.fence if caller else None
-        receipt = self._run.reference.send(message, behind, interrupt=interrupt)
+        receipt = self._run.reference.send(
+            message, behind, interrupt=interrupt, keep_children=keep_children
+        )
         await trio.lowlevel.cancel_shielded_checkpoint()
         return receipt
 

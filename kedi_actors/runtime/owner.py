@@ -1,14 +1,15 @@
 """An owner: whoever starts runs and answers for them, be it a scope or a task's model."""
 
 import collections
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import trio
 
 from kedi_actors import text
-from kedi_actors.actors.mailbox import Mailbox
+from kedi_actors.actors.lifecycle import Tie
+from kedi_actors.actors.mailbox import Mailbox, letter_of
 from kedi_actors.actors.task import Task
 from kedi_actors.bridge.host import Host
 from kedi_actors.errors import CapabilityError, ProfileError, ScopeClosed
@@ -16,15 +17,18 @@ from kedi_actors.loop.attempt_view import Fence
 from kedi_actors.loop.context import Connection, RunContext
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.slots import new_age
+from kedi_actors.loop.stream import TextStream
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
 from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig
+from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.run import Inheritance, Place, Run, RunJob, current_caller, new_run_id
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import current_call
-from kedi_actors.transcript import Entry, Sender, Transcript
+from kedi_actors.transcript import Entry, Input, Sender, Transcript
+from kedi_actors.transcript.attachments import are_too_large
 
 if TYPE_CHECKING:
     from kedi_actors.runtime.stored import StoredRuns
@@ -38,15 +42,25 @@ class Start:
     """What is asked of a new run."""
 
     profile: ResolvedProfile
-    task: str | None
-    """None only to resume with no message."""
+    task: Input | None
+    """None to resume with no message, and for a session's turn."""
     output: Output | None = None
     after: Run | None = None
     """The run whose conversation it goes on with."""
     resuming: bool = False
     history: Transcript | None = None
-    gate: Callable[[], Awaitable[object]] | None = None
-    """What it waits for before it begins."""
+    deps: object = None
+    stream: TextStream | None = None
+    tie: Tie = Tie.CALL
+    queue: RunQueue | None = None
+    """In place of its owner's."""
+
+
+class _Prepared(NamedTuple):
+    output: Output | None
+    config: RunConfig
+    ceiling: Ceiling
+    connection: Connection
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -69,6 +83,11 @@ class Owner:
     """If it's a model, the nearest conversation above whose run has a handle."""
     runs: dict[str, Run] = attrs.Factory(dict)
     live: dict[Run, None] = attrs.Factory(dict)
+    queue: RunQueue | None = None
+    started: dict[Run, bool] = attrs.Factory(dict)
+    """If it's a model, its runs of late, and whether it has been given each one's outcome."""
+    sessions: set[Callable[[], None]] = attrs.Factory(set)
+    """How to close each of those that it has opened."""
     closed: bool = False
     _unobserved: dict[str, Run] = attrs.Factory(dict)
     _retained: collections.deque[str] | None = None
@@ -91,18 +110,40 @@ class Owner:
         raise ProfileError(f"{name!r} is not {where}. {suggest(name, self.profiles)}")
 
     async def delegate(
-        self, subagent: str, task: str, output: Output | None, after: str | None
+        self, subagent: str, task: str, output: Output | None, tie: Tie, after: str | None = None
     ) -> Run:
-        earlier = self.runs[after] if after else None
-        return await self.start(Start(self.find_profile(subagent), task, output, earlier))
+        profile, earlier = self.find_profile(subagent), self.runs[after] if after else None
+        run = await self.start(Start(profile, task_of(task), output, earlier, tie=tie))
+        self.started[run] = False
+        return run
 
     async def start(self, start: Start) -> Run:
         """Cancellation means that nothing started. A refusal costs no budget."""
+        prepared, earlier = await self.prepare(start), {}
+        if self.stored and self.profile is None:
+            place = self.place._replace(parent=start.profile.profile.name)
+            earlier = await self.stored.listed(place, start.profile.children)
+        run = self._launch(start, prepared)
+        if earlier:
+            children = run.conversation.kept(Owner, dict)
+            children |= earlier | children
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return run
+
+    async def prepare(self, start: Start) -> _Prepared:
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_may_start()
         profile, above, name = start.profile, self.inheritance, start.profile.profile.name
-        task = None if start.resuming and start.task is None else _checked(start.task)
         output = start.output if start.resuming else start.output or profile.output
+        if (
+            start.task
+            and start.task.attachments
+            and not profile.backend.capabilities.supports_attachments
+        ):
+            raise CapabilityError(
+                f"The {profile.backend.name} adapter of {name!r} can't take attachments. "
+                "Pass their text, or use another adapter."
+            )
         if output and not profile.backend.capabilities.supports_structured_results:
             raise CapabilityError(
                 f"The {profile.backend.name} adapter of {name!r} can't give structured results. "
@@ -124,15 +165,7 @@ class Owner:
         if profile.sources:
             config = await profile.with_sources(config, self.host, ceiling.cwd)
         profile.check_tool_count(len(config.toolbox.offer(output, profile.has_own_tools).tools))
-        earlier = {}
-        if self.stored and self.profile is None:
-            earlier = await self.stored.listed(self.place._replace(parent=name), profile.children)
-        run = self._launch(start, task, output, config, ceiling, connection)
-        if earlier:
-            children = run.conversation.kept(Owner, dict)
-            children |= earlier | children
-        await trio.lowlevel.cancel_shielded_checkpoint()
-        return run
+        return _Prepared(output, config, ceiling, connection)
 
     def _check_may_start(self) -> None:
         self.check_open()
@@ -147,25 +180,21 @@ class Owner:
                 fence.check()
 
     @trio.lowlevel.enable_ki_protection
-    def _launch(
-        self,
-        start: Start,
-        task: str | None,
-        output: Output | None,
-        config: RunConfig,
-        ceiling: Ceiling,
-        connection: Connection,
-    ) -> Run:
+    def _launch(self, start: Start, prepared: _Prepared) -> Run:
         self._check_may_start()
-        resolved, above, run_id = start.profile, self.inheritance, new_run_id()
+        output, config, ceiling, connection = prepared
+        resolved, above = start.profile, self.inheritance
         profile, backend, state = resolved.profile, resolved.backend, resolved.state
-        conversation = self._conversation(start, run_id)
+        run_id, conversation = self.place_run(start)
         if above.account:
             above.account.reserve_start(profile.name)
         if conversation.session and conversation.session[0] != connection.format:
             conversation.session = None  # That backend won't have seen what comes now.
-        run = Run(run_id, resolved, conversation, output)
+        first = conversation.begin_run(run_id, start.task, resuming=start.resuming)
+        run = Run(run_id, resolved, conversation, output, len(conversation.entries))
+        run.deps, run.stream = above.deps if start.deps is None else start.deps, start.stream
         hooks = Hooks(run_id, above.run_id, backend.name, profile.name)
+        account = self.new_account(run_id, resolved, config)
         context = RunContext(
             run_id,
             connection,
@@ -173,16 +202,11 @@ class Owner:
             output,
             resolved.has_own_tools or bool(resolved.children) or backend.has_shell,
             conversation,
-            Account(
-                run_id,
-                profile.name,
-                above.account,
-                profile.max_agents,
-                config.limits,
-                config.budget,
-            ),
+            account,
             hooks,
             new_age(above.age),
+            start.stream,
+            run.began_at,
         )
         job = run.job = RunJob(
             run=run,
@@ -192,33 +216,45 @@ class Owner:
             toolbox=config.toolbox,
             parent=self.mailbox.reference(Sender(run_id, profile.name)),
             starter=self,
-            gate=start.gate,
+            queue=start.queue or self.queue,
+            used_before=account.usage if account.has_been_used else None,
         )
-        accepts_input = backend.capabilities.supports_live_input
-        job.task = Task(
-            job, hooks, above.task, config.timeout, state.cleanup_timeout, accepts_input
-        )
+        timeouts = config.timeout, state.cleanup_timeout
+        job.task = Task(job, hooks, above.task, *timeouts, backend.capabilities)
         run.reference = job.task.mailbox.reference()
         self.runs[run_id] = self._unobserved[run_id] = run
         self.live[run] = state.live[job] = None
-        first = conversation.begin_run(run_id, task, resuming=start.resuming)
-        run.began_at = len(conversation.entries)
+        self.launched(job)
         if self.stored:
             self.stored.started(run, self.place, self.waited_for)
-        hooks.run_started(conversation.id, connection.model_name, task or "")
-        job.task.start(self.nursery, first)
+        hooks.run_started(
+            conversation.id, connection.model_name, start.task.text if start.task else ""
+        )
+        job.task.open(first, start.tie)
+        job.start(self.nursery)
         return run
 
-    def _conversation(self, start: Start, run_id: str) -> Conversation:
+    # The owner of a session's turns does these four in its own way.
+
+    def place_run(self, start: Start) -> tuple[str, Conversation]:
+        """Its id and its conversation."""
+        run_id = new_run_id()
         if (after := start.after) is None:
-            return Conversation.of(run_id, _entries(start.history))
+            return run_id, Conversation.of(run_id, _entries(start.history))
         if self.stored:
             self.stored.check_may_go_on(after, self.place)
         if start.resuming:
             after.conversation.check_resumable(after.run_id)
         else:
             after.conversation.check_continuable(after.run_id, is_child=self.profile is not None)
-        return after.conversation
+        return run_id, after.conversation
+
+    def new_account(self, run_id: str, profile: ResolvedProfile, config: RunConfig) -> Account:
+        name, starts, above = profile.profile.name, profile.profile.max_agents, self.inheritance
+        return Account(run_id, name, above.account, starts, config.limits, config.budget)
+
+    def launched(self, job: RunJob) -> None:
+        pass
 
     def owner_below(self, job: RunJob) -> "Owner":
         """The owner through which a run's model delegates."""
@@ -253,10 +289,31 @@ class Owner:
             self._retained = self._retained or collections.deque()
             self._retained.append(run_id)
             if len(self._retained) > RETAINED:
-                del self.runs[self._retained.popleft()]
+                self.runs.pop(self._retained.popleft(), None)
 
-    def observe_all(self) -> None:
-        self._unobserved.clear()
+    def collect(self, run_id: str) -> None:
+        self.observe(run_id)
+        if (run := self.runs.get(run_id)) and run in self.started:
+            self.started[run] = True
+
+    def take_ended(self) -> dict[Run, bool]:
+        """Those of `started` that have ended. The model is told of them, and owes no wait."""
+        ended = {run: told for run, told in self.started.items() if run.outcome}
+        for run in ended:
+            del self.started[run]
+            self.observe(run.run_id)
+        return ended
+
+    def forget_ended(self) -> None:
+        self.runs.clear()
+        self._retained = None
+
+    def close(self) -> None:
+        self.closed = True
+        for close in list(self.sessions):
+            close()
+        for run in reversed(list(self.live)):  # So that none is begun in another's place.
+            run.cancel("its scope closed")
 
     def disown(self, run: Run) -> None:
         """Whoever started `run` was cancelled before they got its handle."""
@@ -269,11 +326,11 @@ class Owner:
         return ", ".join(names if len(names) <= 100 else [*names[:100], "and more"])
 
 
-def _checked(task: object) -> str:
-    if not isinstance(task, str) or not task.strip():
-        raise ProfileError(f"A task must be text that isn't blank, not {task!r}.")
-    task = text.clean(task)
-    if (size := text.size(task)) > MAX_TASK_BYTES:
+def task_of(content: object) -> Input:
+    task = letter_of(content, "task")
+    if are_too_large(task.attachments):
+        raise ProfileError("A task may have up to 20 attachments, of 32 MiB in all. Split it up.")
+    if (size := text.size(task.text)) > MAX_TASK_BYTES:
         raise ProfileError(
             f"A task may be up to {MAX_TASK_BYTES:,} bytes, and this one is {size:,}. "
             "Give the child a tool that reads the material instead."

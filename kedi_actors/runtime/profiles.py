@@ -113,11 +113,25 @@ class ResolvedProfile:
             current_host.reset(hosted)
         name = None if self.is_local else backend.identify(self.setup.model)
         priced = self.is_local and can.supports_token_limits
+        window = self.profile.context_window
         if name:  # The price list takes a while to load.
             look_up = functools.partial(prices.is_known, name)
             priced = await run_in_thread(look_up, "prices", charged=False)
+            window = window or prices.context_window(name)
+        compacts = not backend.manages_context
         slots = self.state.slots(host)
-        connection = Connection(host, self.setup, value, backend.format, can, name, priced, slots)
+        connection = Connection(
+            host,
+            self.setup,
+            value,
+            backend.format,
+            can,
+            name,
+            priced,
+            slots,
+            compacts,
+            window if compacts else None,
+        )
         if self.as_root.budget and self.as_root.budget.cost_usd:
             self.check_priced(connection)
         return connection

@@ -7,7 +7,7 @@ need, and it sees that the attempt leaves a whole transcript behind, however it 
 import contextvars
 import itertools
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -15,30 +15,39 @@ import trio
 
 from kedi_actors.actors.attempt import Attempt
 from kedi_actors.actors.lifecycle import State, Status
-from kedi_actors.actors.mailbox import Receipt, Reference
+from kedi_actors.actors.mailbox import NO_TEXT, Receipt, Reference
 from kedi_actors.actors.task import Ending, Parent, Task
-from kedi_actors.bridge.host import current_host
-from kedi_actors.bridge.ledger import Ledger, Work
-from kedi_actors.errors import CleanupTimeout, KediError, SubagentCancelled, SubagentTimeout
+from kedi_actors.bridge.host import Host, current_host
+from kedi_actors.bridge.ledger import Work
+from kedi_actors.errors import (
+    CleanupTimeout,
+    KediError,
+    ProfileError,
+    SubagentCancelled,
+    SubagentTimeout,
+)
 from kedi_actors.loop.attempt_view import Fence
+from kedi_actors.loop.compactor import INSTRUCTIONS, SummaryStep
 from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.conversation import COMPLETED, WRAPPED_UP, Conversation
 from kedi_actors.loop.dialogue import Dialogue
 from kedi_actors.loop.meter import Meter
 from kedi_actors.loop.slots import Age
 from kedi_actors.loop.step import RequestStep
+from kedi_actors.loop.stream import TextReader, TextStream
 from kedi_actors.loop.turn import RunFacts, Turn
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.state import TaskStatistics
 from kedi_actors.schemas import Checked, Output
 from kedi_actors.tools import fates
 from kedi_actors.tools.call import Children, ToolContext
 from kedi_actors.tools.runner import CallRunner
 from kedi_actors.tools.toolbox import Toolbox
-from kedi_actors.transcript import Notice, Transcript
+from kedi_actors.transcript import Notice, Reply, Transcript
 from kedi_actors.usage import Usage
 
 _endings = itertools.count(1)
@@ -63,6 +72,7 @@ class Inheritance:
     age: Age | None = None
     key: str | None = None
     """The `owner=` of its tree."""
+    deps: object = None
 
 
 class Place(NamedTuple):
@@ -106,6 +116,8 @@ class Run:
     """Its place in the order in which runs ended."""
     last_revision: int = 0
     last_usage: Usage = Usage()
+    deps: object = attrs.field(default=None, repr=False)
+    stream: TextStream | None = None
     stored_schema: object = None
     """If it was restored, the schema of its result, for when its type isn't known."""
 
@@ -123,7 +135,7 @@ class Run:
 
     @property
     def usage(self) -> Usage:
-        return job.context.account.usage if (job := self.job) else self.last_usage
+        return job.usage if (job := self.job) else self.last_usage
 
     @property
     def status(self) -> Status:
@@ -155,16 +167,34 @@ class Run:
     def wrap_up(self, behind: Fence | None, interrupt: bool) -> Receipt:
         if self.job and not self.profile.backend.capabilities.supports_tools:
             return Receipt("rejected", "unsupported", None, self.run_id, self.revision)
-        receipt = self.reference.send_nothing(behind, interrupt=interrupt)
+        receipt = self.reference.send(NO_TEXT, behind, interrupt=interrupt)
         if self.job and not receipt.reason and not (context := self.job.context).wrap_up_asked:
             context.wrap_up_asked, context.wrap_up_notice, context.wrapped_up = True, None, False
         return receipt
 
 
+def reader_of(stream: TextStream | None, host: Host) -> TextReader:
+    if stream is None:
+        raise ProfileError("Its text isn't being streamed. Pass stream=True when you start it.")
+    return TextReader(stream, host)
+
+
+class OwnChildren(Children, Protocol):
+    """The owner of a run's children, as that run knows it."""
+
+    @property
+    def live(self) -> Collection[Run]: ...
+    @property
+    def started(self) -> Mapping[Run, bool]: ...
+
+    def unobserved(self) -> str: ...
+    def take_ended(self) -> dict[Run, bool]: ...
+
+
 class Starter(Protocol):
     """The owner, as a run knows it."""
 
-    def owner_below(self, job: "RunJob") -> Children: ...
+    def owner_below(self, job: "RunJob") -> OwnChildren: ...
     def run_ended(self, run: Run) -> None: ...
 
 
@@ -180,10 +210,12 @@ class RunJob:
     _toolbox: Toolbox
     _parent: Reference
     _starter: Starter
-    _gate: Callable[[], Awaitable[object]] | None
-    """What it waits for before it begins."""
+    _queue: RunQueue | None
+    _used_before: Usage | None
+    """By earlier turns, if it shares their account."""
+    _pending: tuple[trio.Nursery, contextvars.Context] | None = None
     has_begun: bool = False
-    _children: Children | None = None
+    _children: OwnChildren | None = None
     _meter: Meter | None = None
     _calls: CallRunner | None = None
 
@@ -198,25 +230,39 @@ class RunJob:
             workflow=run.name if run.profile.profile.workflow == "dynamic" else above.workflow,
             age=self.context.age,
             key=above.key,
+            deps=run.deps,
         )
+
+    @property
+    def usage(self) -> Usage:
+        usage = self.context.account.usage
+        return usage.since(self._used_before) if self._used_before else usage
+
+    def start(self, nursery: trio.Nursery) -> None:
+        """Begin, once its conversation has no straggler and its queue has a place."""
+        self._pending = nursery, contextvars.copy_context()
+        self._join_queue()
+
+    def _join_queue(self) -> None:
+        if self.run.outcome:
+            return
+        if stragglers := self.context.conversation.stragglers:
+            stragglers.on_empty = self._join_queue
+        elif self._queue:
+            self._queue.enter(self)
+        else:
+            self.begin()
+
+    def begin(self) -> None:
+        assert self._pending
+        (nursery, context), self._pending = self._pending, None
+        context.run(self.task.begin, nursery)
 
     def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
         current_caller.set(Caller(self, attempt.fence))
         current_host.set(self.context.connection.host)
         self.context.hooks.attempt_started(attempt.revision)
-        if not self.has_begun and (self._gate or self.context.conversation.stragglers):
-            return self._work_when_due(attempt)
         return self._dialogue(attempt).run()
-
-    async def _work_when_due(self, attempt: Attempt) -> Checked | None:
-        with attempt.deadline_paused():
-            if stragglers := self.context.conversation.stragglers:
-                stragglers.on_empty = (ended := trio.Event()).set
-                await ended.wait()
-            if self._gate:
-                await self._gate()
-        attempt.fence.check()
-        return await self._dialogue(attempt).run()
 
     def _dialogue(self, attempt: Attempt) -> Dialogue:
         context, profile = self.context, self.run.profile
@@ -235,13 +281,14 @@ class RunJob:
             parent=self._parent,
             children=self._children,
             background=context.connection.capabilities.supports_background,
+            deps=self.run.deps,
         )
         meter = self._meter = Meter(context, attempt)
         self._calls = CallRunner(context, attempt, meter, self._toolbox, tools)
         attempt.on_close = self._close_attempt
         return Dialogue(context, attempt, RequestStep(context, attempt, meter), self)
 
-    def take_turn(self, step: RequestStep) -> Awaitable[None]:
+    def take_turn(self, step: RequestStep | SummaryStep) -> Awaitable[None]:
         context, profile, calls, attempt = (
             self.context,
             self.run.profile,
@@ -262,7 +309,20 @@ class RunJob:
             self.ceiling.cwd,
             self.ceiling.sandbox,
             conversation.session[1] if conversation.session else None,
+            context.stream is not None,
         )
+        if isinstance(step, SummaryStep):
+            facts = RunFacts(
+                facts.run_id,
+                conversation.id,
+                INSTRUCTIONS,
+                (),
+                None,
+                False,
+                self.ceiling.cwd,
+                facts.sandbox,
+                None,
+            )
         turn = Turn(
             facts, connection.setup, connection.value, connection.host, step, calls, attempt
         )
@@ -271,16 +331,20 @@ class RunJob:
     def _close_attempt(self) -> None:
         meter, calls, self._meter, self._calls = self._meter, self._calls, None, None
         assert meter and calls
-        tools = calls.context
+        conversation, stream = self.context.conversation, self.context.stream
         meter.abandon_request()
         calls.close()
-        if self._children:
-            self._children.observe_all()  # A replacement owes nothing for them.
-        if (tools.started or tools.sent) and not (
-            self.task.is_completing and all(tools.started.values())
-        ):
+        if stream and (given := stream.abandon_message()).strip():
+            conversation.add(Reply(given, finish="cut_off"))
+            conversation.add(Notice("Your last message was cut off there. That much was read."))
+        if self.task.is_completing and self.task.is_turn:  # Its session tells of its children.
+            return
+        ended = self._children.take_ended() if self._children else {}
+        running = self._children.live if self._children else ()
+        sent = calls.context.sent
+        if (ended or running or sent) and not (self.task.is_completing and all(ended.values())):
             can_page = "read_subagent_result" in self._toolbox.by_name
-            self.context.conversation.add(Notice(fates.notice(tools.started, tools.sent, can_page)))
+            conversation.add(Notice(fates.notice(ended, running, sent, can_page)))
 
     def unobserved(self) -> str:
         return self._children.unobserved() if self._children else ""
@@ -291,10 +355,9 @@ class RunJob:
 
     def ended(self, ending: Ending, stragglers: list[Work]) -> None:
         run, context, state = self.run, self.context, self.run.profile.state
-        conversation, usage, revision = run.conversation, context.account.usage, self.task.revision
+        conversation, usage, revision = run.conversation, self.usage, self.task.revision
         for work in stragglers:
-            conversation.stragglers = conversation.stragglers or Ledger()
-            conversation.stragglers.adopt(work)
+            conversation.add_straggler(work)
             state.stragglers.adopt(work)
         run.last_revision, run.last_usage, run.ended_as = revision, usage, next(_endings)
         if isinstance(ending, KediError):
@@ -317,6 +380,10 @@ class RunJob:
         context.hooks.run_ended(run.outcome, run.status, revision, usage)
         run.job = None
         del state.live[self]
+        if self._queue:
+            self._queue.leave(self)
+        if context.stream and not self.task.is_turn:
+            context.stream.close()
         self._starter.run_ended(run)
 
     def statistics(self) -> tuple[TaskStatistics, bool, bool]:
@@ -326,8 +393,8 @@ class RunJob:
             waiting_on = "teardown"
         elif calls:
             waiting_on = ", ".join({f"{c.waiting_on} {c.request.name}": None for c in calls})
-        elif run.conversation.stragglers:
-            waiting_on = "a straggler"
+        elif self._pending:
+            waiting_on = "a straggler" if run.conversation.stragglers else "its turn to start"
         else:
             waiting_on = "request slot" if meter and meter.queued else "model"
         described = TaskStatistics(

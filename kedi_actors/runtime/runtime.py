@@ -20,7 +20,7 @@ from kedi_actors.runtime.block import Block, lease
 from kedi_actors.runtime.profiles import Defaults, resolve_profiles
 from kedi_actors.runtime.run import current_caller, new_run_id
 from kedi_actors.runtime.state import RuntimeState, RuntimeStatistics
-from kedi_actors.transcript import Transcript
+from kedi_actors.transcript import Content, Transcript
 from kedi_actors.usage import Usage
 
 
@@ -95,14 +95,25 @@ class KediRuntime:
         await held.__aexit__(None, None, None)
 
     def subagents(
-        self, parent: str | None = None, *, owner: str | None = None, fail_closed: bool = True
+        self,
+        parent: str | None = None,
+        *,
+        owner: str | None = None,
+        fail_closed: bool = True,
+        budget: RunBudget | None = None,
+        max_running: int | None = None,
     ) -> Block:
         """Open a scope that starts the subagents of `parent`, or with None, root runs.
 
         Leaving it cancels whatever still runs and waits for the teardown. Unless `fail_closed` is
         off, leaving with a task that was never waited for raises `UnobservedWork`. With a state
         file, scopes that have the same `parent` and `owner` key find each other's finished runs.
+
+        `budget` is shared by all its runs and their descendants. Beyond `max_running` of its own
+        runs, further ones stay pending, and their deadlines don't run.
         """
+        if not isinstance(budget, RunBudget | None):
+            raise ProfileError(f"budget must be a RunBudget, not {budget!r}.")
         if parent is not None and (not isinstance(parent, str) or parent not in self._profiles):
             raise ProfileError(
                 f"{parent!r} is not a profile of this runtime. {suggest(parent, self._profiles)}"
@@ -111,17 +122,27 @@ class KediRuntime:
             _check_owner(owner)
         resolved = None if parent is None else self._profiles[parent]
         fail_closed = fail_closed and (resolved is None or resolved.profile.fail_closed)
-        return Block(self._bridge, self._state, self._profiles, resolved, owner, fail_closed)
+        return Block(
+            self._bridge,
+            self._state,
+            self._profiles,
+            resolved,
+            owner,
+            fail_closed,
+            budget,
+            count("max_running", max_running),
+        )
 
     async def run(
         self,
         profile: str,
-        task: str,
+        task: Content,
         *,
         output_type: object = None,
         final_schema: object = None,
         owner: str | None = None,
         history: Transcript | None = None,
+        deps: object = None,
     ) -> SubagentResult:
         """Run one profile as a root, letting its model delegate, and return its result."""
         job = None
@@ -133,6 +154,7 @@ class KediRuntime:
                     output_type=output_type,
                     final_schema=final_schema,
                     history=history,
+                    deps=deps,
                 )
                 return await job.wait()
         except BaseException as error:

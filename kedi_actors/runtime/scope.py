@@ -7,12 +7,14 @@ import attrs
 import trio
 
 from kedi_actors.errors import ProfileError, StateError
+from kedi_actors.loop.stream import TextStream
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.runtime.owner import Owner, Start
+from kedi_actors.runtime.owner import Owner, Start, task_of
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Run
+from kedi_actors.runtime.session import Session, open_session
 from kedi_actors.schemas import Output, output_for
-from kedi_actors.transcript import Input, Transcript
+from kedi_actors.transcript import Content, Input, Transcript
 
 
 @attrs.frozen
@@ -36,21 +38,47 @@ class SubagentScope:
     async def start(
         self,
         profile: str,
-        task: str,
+        task: Content,
         *,
         output_type: object = None,
         final_schema: object = None,
         history: Transcript | None = None,
+        deps: object = None,
+        stream: bool = False,
     ) -> SubagentTask:
         """Start a task, in a fresh conversation or in a copy of `history`.
 
-        A refused start costs no budget.
+        `deps` is for `current_run().deps`, in its tools and its descendants'. `stream` allows the
+        handle's `stream()`. A refused start costs no budget.
         """
         owner = self._owner
         owner.check_open()
         resolved, output = self._find(profile, task), output_for(output_type, final_schema)
-        start = Start(resolved, task, output, history=history)
+        start = Start(
+            resolved,
+            task_of(task),
+            output,
+            history=history,
+            deps=deps,
+            stream=TextStream() if stream else None,
+        )
         return SubagentTask(await self._host.call(self._start, start, undo=owner.disown), owner)
+
+    async def session(
+        self, profile: str, *, key: str | None = None, deps: object = None, stream: bool = False
+    ) -> Session:
+        """The session of `profile` with this key: the one that is open, a stored one or a new one.
+
+        `deps` and `stream` are as for `start`, and count only if it isn't open already.
+        """
+        self._owner.check_open()
+        if self._owner.profile:
+            raise ProfileError("A session is a root, so open it in a scope that has no parent.")
+        if key is not None and not (isinstance(key, str) and 0 < len(key) <= 1024):
+            raise ProfileError(f"key must be text of 1 to 1,024 characters, not {key!r}.")
+        resolved = self._find(profile, None)
+        start = Start(resolved, None, deps=deps, stream=TextStream() if stream else None)
+        return await self._host.call(self._open_session, start, key)
 
     def tasks(self) -> list[SubagentTask]:
         """This scope's tasks, oldest first, after any that were stored under its owner key."""
@@ -96,7 +124,7 @@ class SubagentScope:
                 raise ProfileError(f"as_completed takes this scope's own handles, not {job!r}.")
         return _Completions(self._owner, {job._run for job in jobs})
 
-    def _find(self, profile: str, task: str) -> ResolvedProfile:
+    def _find(self, profile: str, task: object) -> ResolvedProfile:
         owner = self._owner
         if isinstance(profile, str) and profile not in owner.profiles:
             if profile in self._profiles:
@@ -109,10 +137,17 @@ class SubagentScope:
         return owner.find_profile(profile)
 
     async def _start(self, start: Start) -> Run:
+        await self._connect_below(start)
+        return await self._owner.start(start)
+
+    async def _open_session(self, start: Start, key: str | None) -> Session:
+        await self._connect_below(start)
+        return await open_session(self._owner, start, key)
+
+    async def _connect_below(self, start: Start) -> None:
         # A key missing further down is found now, and not once the models above it have been paid.
         for below in _descendants(start.profile):
             await below.connect(self._host)
-        return await self._owner.start(start)
 
     async def _restore(self, run_id: str, output: Output | None) -> Run:
         await trio.lowlevel.checkpoint()

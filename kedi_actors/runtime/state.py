@@ -1,6 +1,7 @@
 """What all the runs of one runtime share, and a snapshot of what they are doing."""
 
 import weakref
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -58,6 +59,8 @@ class RuntimeState:
     state_retention: float | None = None
     stored: weakref.WeakKeyDictionary[Host, Any] = attrs.Factory(weakref.WeakKeyDictionary)
     """The `StoredRuns` of each host."""
+    sessions: dict[Hashable, Any] = attrs.Factory(dict)
+    """The `SessionActor`s that are open, by host, owner, profile and key."""
     ceiling: Ceiling = attrs.Factory(Ceiling)
     """What is above the top of each tree."""
     live: dict[LiveRun, None] = attrs.Factory(dict)

@@ -198,6 +198,13 @@ class StoredRuns:
             "owner. Open the scope as the one that started it was opened."
         )
 
+    async def conversation(self, conversation_id: str, place: Place) -> Conversation:
+        """The one with that id, which is new if none is stored."""
+        record = await (await self.open()).find(conversation_id)
+        if record and _place_of(record) == place:
+            return self._load(record)[0]
+        return Conversation(conversation_id)
+
     def _load(self, record: ConversationRecord) -> tuple[Conversation, _Filed]:
         filed = self._filed.get(record.id)
         if not (filed and (conversation := filed.conversation())):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from kedi_actors.transcript import Entry, Reply, ToolResult, codec
+from kedi_actors.transcript import Entry, Input, Reply, ToolResult, codec
 
 FORMAT = "kedi-actors-state"
 VERSION = 2
@@ -88,7 +88,7 @@ class ConversationRecord:
     """When it last did, in seconds since 1970."""
     runs: tuple[RunRecord, ...]
     session: SessionRecord | None
-    unsent_task: str | None
+    unsent_task: Input | None
     """A task that no request has carried yet, and so isn't in the transcript."""
     entries: tuple[Entry, ...]
 

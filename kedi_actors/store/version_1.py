@@ -129,7 +129,7 @@ def _entries(items: Iterable[histories.Item], format: str) -> list[Entry]:
 def _by_turn(history: list[Entry], turns: list[tuple[str, str]], format: str) -> list[list[Entry]]:
     """The entries of each completed run. One that isn't in the history gets its task and answer."""
     missing = 0 if history else len(turns)
-    recap = _RECAP.match(history[0].text) if history else None
+    recap = _RECAP.match(history[0].text) if history and isinstance(history[0], Input) else None
     if recap and (recapped := recap[1].count("\n") + 1) < len(turns):
         # The history began afresh at a later turn, as after a change of adapter.
         missing, history = recapped, [Input(recap.string[recap.end() :]), *history[1:]]

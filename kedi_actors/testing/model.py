@@ -12,6 +12,9 @@ import trio
 
 from kedi_actors import adapter
 from kedi_actors.adapter import (
+    Attachment,
+    Capabilities,
+    Input,
     ModelAdapter,
     Prompt,
     Reply,
@@ -35,6 +38,7 @@ class Message:
     """For a call, its arguments as JSON."""
     tool_name: str | None = None
     is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -47,6 +51,8 @@ class Request:
     messages: tuple[Message, ...]
     tools: dict[str, ToolSpec]
     output_schema: dict[str, Any] | None
+    write: Callable[[str], None] = attrs.field(eq=False, repr=False)
+    """Streams text ahead of the reply, if the run is streamed. The reply must then repeat it."""
 
     @classmethod
     def of(cls, request: adapter.Request) -> "Request":
@@ -57,6 +63,7 @@ class Request:
             messages=tuple(_flattened(request)),
             tools={tool.name: tool for tool in request.tools},
             output_schema=request.output_schema,
+            write=request.on_text or _ignore,
         )
 
     @property
@@ -68,11 +75,20 @@ class Request:
         return [message for message in self.messages if message.kind == "result"]
 
 
+def _ignore(text: str) -> None:
+    pass
+
+
 def _flattened(request: adapter.Request) -> Iterator[Message]:
     for message in request.messages:
         if isinstance(message, Prompt):
-            yield from (Message("result", r.text, r.tool_name, r.is_error) for r in message.results)
-            yield from (Message("user", text) for text in message.texts)
+            yield from (
+                Message("result", r.text, r.tool_name, r.is_error, r.attachments)
+                for r in message.results
+            )
+            for each in message.inputs:
+                attachments = each.attachments if isinstance(each, Input) else ()
+                yield Message("user", each.shown, attachments=attachments)
         else:
             yield from (Message("assistant", part.text) for part in message.texts)
             yield from (Message("call", c.arguments_json, c.name) for c in message.calls)
@@ -107,6 +123,7 @@ class LocalModel(ModelAdapter):
     name = "scripted"
     library = "trio"
     uses_result_tool = False
+    capabilities = Capabilities(supports_attachments=True)
 
 
 class ScriptedAdapter(LocalModel):

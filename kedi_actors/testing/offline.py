@@ -1,5 +1,7 @@
 """The `offline` model: a stand-in for trying things without a key."""
 
+import re
+
 import trio
 
 from kedi_actors import adapter, text
@@ -9,6 +11,7 @@ from kedi_actors.testing.placeholders import fill
 
 LABEL = "[offline stand-in]"
 PAUSE_SECONDS = 0.3
+WORD_SECONDS = 0.02
 QUOTE_BYTES = 200
 QUOTES = 6
 
@@ -29,6 +32,9 @@ class OfflineModel(LocalModel):
             return Reply([f"{LABEL} Calling {', '.join(names[:8])}.", *calls])
         echo = _echo(asked)
         if request.output_schema is None:
+            for word in re.findall(r"\S+\s*", echo) if request.on_text else ():
+                asked.write(word)
+                await trio.sleep(WORD_SECONDS)
             return Reply(echo)
         return Reply(text.json_line(fill(request.output_schema, echo) | {"task_summary": echo}))
 

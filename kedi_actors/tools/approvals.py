@@ -92,7 +92,8 @@ async def approved(call: Call, review: Review) -> dict[str, Any] | None:
     except _Denied as denial:
         call.fail(f"{call.request.name} was denied: {denial}")
     else:
-        call.place.settle(alone=proposal.risk != "read_only")
+        call.has_effects = proposal.risk != "read_only"
+        call.place.settle(alone=call.has_effects)
         call.waiting_on = "turn of"
         await call.place.wait()
         call.waiting_on = "tool"

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import attrs
 
 from kedi_actors import text
-from kedi_actors.actors.lifecycle import Status
+from kedi_actors.actors.lifecycle import Status, Tie
 from kedi_actors.actors.mailbox import Receipt, Reference
 from kedi_actors.bridge.service import Services
 from kedi_actors.errors import KediError, ScopeClosed, describe
@@ -25,7 +25,7 @@ from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.redaction import redact
 from kedi_actors.result import SubagentResult
 from kedi_actors.schemas import Output
-from kedi_actors.transcript import ToolCall, ToolResult, Transcript
+from kedi_actors.transcript import Attachment, ToolCall, ToolResult, Transcript
 
 ERROR_BYTES = 8 * 1024
 
@@ -69,14 +69,14 @@ class Children(Protocol):
         """All that it has started, in any revision. An id resolves here or nowhere."""
 
     async def delegate(
-        self, subagent: str, task: str, output: Output | None, after: str | None
+        self, subagent: str, task: str, output: Output | None, tie: Tie, after: str | None = None
     ) -> Child: ...
+
+    def collect(self, run_id: str) -> None:
+        """The model has been given this one's outcome."""
 
     def observe(self, run_id: str) -> None:
         """The model no longer has to wait for this one."""
-
-    def unobserved(self) -> str: ...
-    def observe_all(self) -> None: ...
 
 
 @attrs.frozen
@@ -103,24 +103,9 @@ class ToolContext:
     children: Children | None
     background: bool
     """Whether its children may run in the background."""
+    deps: object
     worker: Worker | None = None
-    started: dict[Child, bool] = attrs.Factory(dict)
-    """The attempt's children, and whether the model has been given each one's outcome."""
     sent: tuple[SentMessage, ...] = ()
-
-    async def start(
-        self, subagent: str, task: str, output: Output | None, after: str | None = None
-    ) -> Child:
-        assert self.children
-        child = await self.children.delegate(subagent, task, output, after)
-        self.started[child] = False
-        return child
-
-    def collect(self, child: Child) -> None:
-        assert self.children
-        self.children.observe(child.run_id)
-        if child in self.started:
-            self.started[child] = True
 
     def send(self, to: str, reference: Reference, message: str, interrupt: bool) -> Receipt:
         receipt = reference.send(message, self.fence, interrupt=interrupt)
@@ -135,6 +120,7 @@ class Call:
     context: ToolContext
     place: Place
     started: bool = False
+    has_effects: bool = False
     result: ToolResult | None = None
     progress: str = ""
     """What the model should know if the call is cut off."""
@@ -148,15 +134,15 @@ class Call:
     def info(self) -> RunInfo:
         context = self.context
         cwd = context.ceiling.cwd or Path.cwd()
-        return RunInfo(context.fence.run_id, context.revision, cwd, self.request.id)
+        return RunInfo(context.fence.run_id, context.revision, cwd, self.request.id, context.deps)
 
     def begin(self) -> None:
         """The last check before the tool has any effect."""
         self.context.fence.check()
         self.started = True
 
-    def succeed(self, result: str) -> None:
-        self.end(result, "completed")
+    def succeed(self, result: str, attachments: tuple[Attachment, ...] = ()) -> None:
+        self.end(result, "completed", attachments)
 
     def fail(self, problem: str) -> None:
         self.end(text.shorten(problem, ERROR_BYTES), "failed")
@@ -174,8 +160,8 @@ class Call:
             where = self.context.subagent, self.context.fence.run_id
             logger.warning("In %r (%s), %s raised:", *where, name, exc_info=error)
 
-    def end(self, words: str, status: Any) -> None:
-        self.result = self._as_result(words, status)
+    def end(self, words: str, status: Any, attachments: tuple[Attachment, ...] = ()) -> None:
+        self.result = self._as_result(words, status, attachments)
         # Read after the result is set, as the runner sets this before it reads the result.
         if self.on_late_result:
             self.on_late_result()
@@ -190,7 +176,10 @@ class Call:
     def _cut_off(self) -> str:
         return f"{cut_off(self.context.fence.cause)} {self.progress}".rstrip()
 
-    def _as_result(self, words: str, status: Any) -> ToolResult:
+    def _as_result(
+        self, words: str, status: Any, attachments: tuple[Attachment, ...] = ()
+    ) -> ToolResult:
         if self.edited is not None and self.started:
             words = f"{edit_notice(self.edited)}\n{words}"
-        return ToolResult(self.request.id, words, status, self.request.name)
+        request, effects = self.request, self.started and self.has_effects
+        return ToolResult(request.id, words, status, request.name, attachments, effects)

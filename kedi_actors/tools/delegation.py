@@ -9,6 +9,7 @@ import trio
 from pydantic import Field
 
 from kedi_actors import text
+from kedi_actors.actors.lifecycle import Tie
 from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.errors import CapabilityError, SubagentError
 from kedi_actors.policy.profile import Profile
@@ -129,7 +130,10 @@ async def _run(
 ) -> Reply:
     if background and not call.context.background:
         raise CapabilityError("You can't run subagents in the background. Leave that out.")
-    child = await call.context.start(subagent, task, output_for(None, schema), after)
+    assert call.context.children
+    output, tie = output_for(None, schema), Tie.BACKGROUND if background else Tie.ATTEMPT
+    child = await call.context.children.delegate(subagent, task, output, tie, after)
+    call.has_effects = True
     if background:
         return _handle(child)
     call.progress = f"It had started {child.run_id}."
@@ -159,13 +163,15 @@ def _handle(child: Child) -> Reply:
 
 
 def _collect(call: Call, child: Child) -> Reply:
+    children = call.context.children
+    assert children
     if isinstance(child.outcome, SubagentResult):
-        call.context.collect(child)
+        children.collect(child.run_id)
         return pages.view(child.outcome)
     error = child.outcome
     assert error
     call.context.fence.check()  # Then the notice of its fate says all of this.
-    call.context.collect(child)
+    children.collect(child.run_id)
     # A failure may quote the child, so it is quoted in turn.
     report = text.json_line(text.shorten(redact(str(error)), ERROR_BYTES))
     if work := child.own_transcript.summary(WORK_BYTES):

@@ -5,11 +5,13 @@ those, or it would have them repeated.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from kedi_actors import text
 from kedi_actors.result import SubagentResult
 from kedi_actors.tools.call import Child, SentMessage
+
+C = TypeVar("C", bound=Child)
 
 NOTICE_BYTES = 16 * 1024
 LEAST_BYTES = 320
@@ -35,20 +37,25 @@ def fates(children: Collection[Child], limit: int) -> list[dict[str, Any]]:
     return [fate(child, max(limit // len(children), LEAST_BYTES)) for child in children]
 
 
-def notice(started: Mapping[Child, bool], sent: Sequence[SentMessage], can_page: bool) -> str:
-    """For whoever goes on from an attempt that was stopped."""
+def notice(
+    ended: Mapping[C, bool], running: Collection[Child], sent: Sequence[SentMessage], can_page: bool
+) -> str:
+    """`ended` says of each child whether the model has been given its outcome already."""
     lines = []
-    if started:
-        lines.append("None of the subagents that you had started is running any more:")
-        untold = [child for child, told in started.items() if not told]
+    if ended:
+        lines.append("These subagents of yours have ended:")
+        untold = [child for child, told in ended.items() if not told]
         details = dict(zip(untold, fates(untold, NOTICE_BYTES), strict=True))
         lines += [
             text.json_line(details.get(child) or {"run_id": child.run_id, "status": child.status})
-            for child in started
+            for child in ended
         ]
         lines.append("What they finished stands. Don't have it done again.")
         if untold and can_page:
             lines.append("read_subagent_result gives all of a result, or of a stopped run's work.")
+    if running:
+        names = text.json_line({child.run_id: child.subagent for child in running})
+        lines.append(f"These are still running, and yours to wait for: {names}")
     if sent:
         lines.append("The messages that you had sent:")
         lines += [

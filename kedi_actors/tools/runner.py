@@ -21,7 +21,7 @@ from kedi_actors.policy.graph import suggest
 from kedi_actors.tools.call import Call, ToolContext, current_call, cut_off
 from kedi_actors.tools.toolbox import Toolbox
 from kedi_actors.transcript import RESULT_TOOL, ToolCall, ToolResult
-from kedi_actors.transcript.rendering import shown
+from kedi_actors.transcript.rendering import shown, without_attachments
 
 # A model that is wrapping up still has to collect its children before it may answer.
 _COLLECTING = {"wait_subagent", "cancel_subagent", "read_subagent_result"}
@@ -84,7 +84,7 @@ class CallRunner:
             result = attrs.evolve(result, text=cut_off(self._attempt.fence.cause))
         for call, known_as in list(self.open_calls.items()):
             if result.call_id == known_as:
-                call.end(result.text, result.status)
+                call.end(result.text, result.status, result.attachments)
                 self._record(call)
                 return
         conversation = self._run.conversation
@@ -175,10 +175,12 @@ class CallRunner:
         return call.name == RESULT_TOOL and self._run.current_offer().has_result_tool
 
     def _results(self, calls: Sequence[ToolCall], begun: Iterator[Call]) -> list[ToolResult]:
-        return [
+        results = [
             self._too_early(call) if self._is_result(call) else shown(next(begun).outcome())
             for call in calls
         ]
+        takes_them = self._run.connection.capabilities.supports_attachments
+        return results if takes_them else [without_attachments(each) for each in results]
 
     def _too_early(self, call: ToolCall) -> ToolResult:
         self.report(result := ToolResult(call.id, _TOO_EARLY, "failed", call.name))

@@ -15,7 +15,7 @@ from kedi_actors.policy.approval import Risk
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import Call
 from kedi_actors.transcript import RESULT_TOOL
-from kedi_actors.transcript.rendering import PAGING_TOOL
+from kedi_actors.transcript.compaction import PAGING_TOOL
 
 Gate: TypeAlias = Callable[[Risk, Call], Awaitable[None]]
 """Approves a call that a backend runs itself."""

@@ -5,8 +5,10 @@ on every adapter and survives every ending. It records what happened, in the ord
 and `render` alone turns that into something that a provider accepts.
 """
 
+from kedi_actors.transcript.attachments import Attachment, Content
 from kedi_actors.transcript.entries import (
     RESULT_TOOL,
+    Compaction,
     Entry,
     Finish,
     Input,
@@ -26,6 +28,9 @@ from kedi_actors.transcript.snapshot import Transcript
 
 __all__ = [
     "RESULT_TOOL",
+    "Attachment",
+    "Compaction",
+    "Content",
     "Entry",
     "Finish",
     "Input",

@@ -1,9 +1,10 @@
 """Entries as JSON, read strictly: a wrong type or an unknown field is an error that names it.
 
 Each entry, and each part of a reply, is an object with its fields and a "kind". A field that has
-its default is left out.
+its default is left out, and bytes are in base64.
 """
 
+import base64
 import json
 import math
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from cattrs.cols import list_structure_factory
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from kedi_actors.transcript.entries import (
+    Compaction,
     Entry,
     Input,
     Notice,
@@ -33,7 +35,13 @@ VERSION = 1
 
 _KINDS: dict[Any, dict[str, type]] = {
     Part: {"text": Text, "call": ToolCall, "opaque": Opaque},
-    Entry: {"input": Input, "notice": Notice, "reply": Reply, "result": ToolResult},
+    Entry: {
+        "input": Input,
+        "notice": Notice,
+        "reply": Reply,
+        "result": ToolResult,
+        "compaction": Compaction,
+    },
 }
 
 
@@ -133,6 +141,8 @@ def _writer(kind: type) -> Any:
 _converter = cattrs.Converter(forbid_extra_keys=True, use_alias=True)
 for _kind in (str, int, float, bool):
     _converter.register_structure_hook(_kind, _exactly)
+_converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+_converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 _converter.register_structure_hook_factory(_is_array, _array)
 # What is typed `Any` is JSON already, and if it isn't, `json.dumps` must get to say so.
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)

@@ -1,4 +1,4 @@
-"""The entries of a transcript: input, notices, replies and results.
+"""The entries of a transcript: input, notices, replies, results and compactions.
 
 They are also the stored format, so a change here needs a new version in `codec`.
 """
@@ -13,12 +13,20 @@ from typing import Any, Literal, TypeAlias, get_args
 import attrs
 
 from kedi_actors.text import clean, json_line
+from kedi_actors.transcript.attachments import Attachment
 
 RESULT_TOOL = "submit_result"
 """The tool through which a model gives a structured answer."""
 
 Finish: TypeAlias = Literal[
-    "stop", "paused", "malformed_call", "length", "context_exceeded", "content_filter", "refusal"
+    "stop",
+    "paused",
+    "malformed_call",
+    "length",
+    "context_exceeded",
+    "content_filter",
+    "refusal",
+    "cut_off",
 ]
 """Why a reply ended. Only "stop" is a whole reply, whether or not it calls tools."""
 
@@ -66,6 +74,7 @@ class Input:
     id: str = attrs.Factory(new_id)
     sender: Sender | None = None
     """None if it came from the owner."""
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def shown(self) -> str:
@@ -203,10 +212,29 @@ class ToolResult:
     text: str = attrs.field(converter=clean)
     status: Literal["completed", "failed", "cut_off", "not_started"] = "completed"
     tool_name: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    had_effects: bool = True
+    """False if the call was `read_only`, or never began."""
 
     @property
     def is_error(self) -> bool:
         return self.status != "completed"
 
 
-Entry: TypeAlias = Input | Notice | Reply | ToolResult
+@attrs.frozen
+class Compaction:
+    """From here on, requests carry less of what came before. See `compaction`."""
+
+    keeps: int
+    """How many of the entries just before it are sent as they were."""
+    result_characters: int = 0
+    """What is sent of each earlier result, unless there is a summary."""
+    summary: str | None = None
+    """Stands for all the earlier entries but the input that `pinned` names."""
+    pinned: tuple[str, ...] = ()
+    tokens: int = 0
+    """An estimate of what is left."""
+    id: str = attrs.Factory(new_id)
+
+
+Entry: TypeAlias = Input | Notice | Reply | ToolResult | Compaction

@@ -6,7 +6,8 @@
 - Reasoning goes back only to the model, instructions and tools that it was made for, since it may
   be signed, and only if something follows it in its reply.
 - A call's name, id and arguments have a form that every provider accepts.
-- A large result is cut.
+- A large result is cut, and so is whatever a compaction says.
+- An attachment that the model can't take becomes a note that says so.
 - For a provider that takes no input straight after results, a short reply comes between them.
 
 An entry is rendered the same way every time, so each request begins as the one before it did and a
@@ -16,12 +17,15 @@ provider's cache can serve that part.
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
 
 from kedi_actors import text
+from kedi_actors.transcript.attachments import Attachment
+from kedi_actors.transcript.compaction import PAGING_TOOL, compacted
 from kedi_actors.transcript.entries import (
+    Compaction,
     Entry,
     Input,
     Notice,
@@ -33,10 +37,11 @@ from kedi_actors.transcript.entries import (
     ToolResult,
 )
 
+E = TypeVar("E", bound=Entry)
+
 RESULT_BYTES = 64 * 1024
 HEAD_BYTES = 48 * 1024
 TAIL_CHARACTERS = 2000
-PAGING_TOOL = "read_tool_result"
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -59,18 +64,25 @@ class Prompt:
         """All of its input, to send as one message. Some models refuse two in a row."""
         return "\n\n".join(self.texts)
 
+    @property
+    def attachments(self) -> list[Attachment]:
+        """Those of its input, which go after `text`. Each result has its own."""
+        return [a for each in self.inputs if isinstance(each, Input) for a in each.attachments]
+
 
 Message: TypeAlias = Prompt | Reply
 
 
 def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tuple[Message, ...]:
     """The messages for an adapter of this `format`, in a request with this `context`."""
+    if Compaction in map(type, entries):
+        entries = compacted(entries)
     outcomes = {entry.call_id: entry for entry in entries if type(entry) is ToolResult}
     messages: list[Message] = []
     results: tuple[ToolResult, ...] = ()
     inputs: list[Input | Notice] = []
     for entry in entries:
-        if isinstance(entry, ToolResult):
+        if isinstance(entry, ToolResult | Compaction):
             continue
         if not isinstance(entry, Reply):
             if entry.text.strip():
@@ -90,6 +102,13 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
     if results or inputs:
         messages.append(Prompt(results, tuple(inputs)))
     return tuple(messages)
+
+
+def without_attachments(entry: E) -> E:
+    if not (isinstance(entry, Input | ToolResult) and entry.attachments):
+        return entry
+    notes = (f"[Left out, as this model can't take it: {each}]" for each in entry.attachments)
+    return attrs.evolve(entry, text="\n".join([entry.text, *notes]), attachments=())
 
 
 def with_input_apart(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -146,7 +165,7 @@ def _answering(call: ToolCall, result: ToolResult | None) -> ToolResult:
     result = shown(result)
     if result.call_id == call.id and result.tool_name == call.name:
         return result
-    return ToolResult(call.id, result.text, result.status, call.name)
+    return attrs.evolve(result, call_id=call.id, tool_name=call.name)
 
 
 def shown(result: ToolResult) -> ToolResult:

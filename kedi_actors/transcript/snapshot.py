@@ -9,6 +9,7 @@ import attrs
 from kedi_actors import text
 from kedi_actors.transcript.entries import (
     RESULT_TOOL,
+    Compaction,
     Entry,
     Input,
     Notice,
@@ -25,7 +26,7 @@ def _as_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
 
 @attrs.frozen(repr=False)
 class Transcript(Sequence[Entry]):
-    """A conversation at one moment: its `Input`, `Notice`, `Reply` and `ToolResult` entries."""
+    """A conversation at one moment: a sequence of entries such as `Input` and `Reply`."""
 
     entries: tuple[Entry, ...] = attrs.field(default=(), converter=_as_entries)
 
@@ -78,7 +79,7 @@ class Transcript(Sequence[Entry]):
 
         return cls(codec.read_document(content))
 
-    def summary(self, limit: int) -> list[dict[str, Any]]:
+    def summary(self, limit: int, *, with_input: bool = False) -> list[dict[str, Any]]:
         """What was said and done, in about `limit` bytes of JSON. The latest is what is kept."""
         calls = {c.id: c for entry in self if isinstance(entry, Reply) for c in entry.calls}
         latest = {id(result) for result in self.results if result.status != "not_started"}
@@ -87,6 +88,8 @@ class Transcript(Sequence[Entry]):
             if isinstance(entry, Reply):
                 answers = [c.arguments_json for c in entry.calls if c.name == RESULT_TOOL]
                 items += [{"said": said} for said in (entry.text, *answers) if said]
+            elif isinstance(entry, Input) and with_input:
+                items.append({"was_asked": entry.shown})
             elif isinstance(entry, Notice):
                 items.append({"was_told": entry.text})
             elif isinstance(entry, ToolResult) and id(entry) in latest:
@@ -109,11 +112,15 @@ class Transcript(Sequence[Entry]):
             if isinstance(entry, Input):
                 sender = entry.sender
                 yield f"from {sender.subagent} ({sender.run_id})" if sender else "user", entry.text
+                yield from (("attached", str(each)) for each in entry.attachments)
+            elif isinstance(entry, Compaction):
+                yield "compaction", entry.summary or "Earlier results are cut short from here on."
             elif isinstance(entry, Notice):
                 yield "notice", entry.text
             elif isinstance(entry, ToolResult):
                 outcome = f" ({entry.status.replace('_', ' ')})" if entry.is_error else ""
                 yield f"result of {' '.join(entry.tool_name.split())}{outcome}", entry.text
+                yield from (("attached", str(each)) for each in entry.attachments)
             else:
                 ending = "" if entry.finish == "stop" else f" ({entry.finish.replace('_', ' ')})"
                 for part in entry.parts:

@@ -32,7 +32,7 @@ from kedi_actors import (
 from kedi_actors.adapter import Reply
 from kedi_actors.observe import events
 from kedi_actors.testing import Request, ScriptedModel, call
-from kedi_actors.tools.call import ToolContext
+from kedi_actors.runtime.owner import Owner
 from tests.actors.tools import NativeStop, scripted, settle, stragglers_gone
 
 CLEANUP_TIMEOUT = 5
@@ -41,7 +41,7 @@ commands = st.lists(
     st.tuples(
         st.sampled_from(
             [
-                *("start", "send", "interrupt", "interrupt", "cancel", "wrap up"),
+                *("start", "send", "interrupt", "interrupt", "keep", "cancel", "wrap up"),
                 *("resume", "resume", "follow up", "step", "tick", "tick", "release"),
             ]
         ),
@@ -58,6 +58,7 @@ class Run:
     """Its ancestors, each with the revision that it had when this run started."""
     revision: int = 0
     ending: str | None = None
+    kept_children: bool = False
     conversation: str | None = None
     finished: list[str] = attrs.Factory(list)
     inputs: dict[str, list[str]] = attrs.Factory(lambda: collections.defaultdict(list))
@@ -141,6 +142,8 @@ class World:
         earlier = [id for id in self.turns_of(run.conversation) if id != request.run_id]
         for line in list(self.running.values()):
             self.expect(not dict(line).keys() & earlier, f"{line} overlaps {request.run_id}")
+            if run.kept_children and line[-1][0] != request.run_id:
+                continue
             revision = dict(line).get(request.run_id, run.revision)
             self.expect(revision == run.revision, f"{line} overlaps revision {run.revision}")
         kept = [m.text for m in request.results if m.text.startswith("job")]
@@ -204,9 +207,11 @@ class World:
         if command == "start" or job is None:
             with contextlib.suppress(BudgetExceeded):
                 await agents.start(["top", "middle", "harness"][number % 3], "Work.")
-        elif command in ("send", "interrupt"):
+        elif command in ("send", "interrupt", "keep"):
             text = f"note{next(self.numbers)}"
-            receipt = await job.send(text, interrupt=command == "interrupt")
+            keep = command == "keep"
+            self.runs[job.run_id].kept_children |= keep
+            receipt = await job.send(text, interrupt=command != "send", keep_children=keep)
             if receipt.status != "rejected":
                 self.sent.append((job.run_id, receipt.message_id, text))
         elif command == "wrap up":
@@ -264,14 +269,14 @@ class World:
 async def play(commands, random, patch):
     world = World(random)
     runtime = world.runtime()
-    start = ToolContext.start
+    delegate = Owner.delegate
 
-    async def recording(context, *args):
-        child = await start(context, *args)
+    async def recording(owner, *args):
+        child = await delegate(owner, *args)
         world.children[child.run_id] = child
         return child
 
-    patch.setattr(ToolContext, "start", recording)
+    patch.setattr(Owner, "delegate", recording)
     events.listeners.set((world,))
     tasks = trio.lowlevel.current_statistics().tasks_living
     async with (

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kedi_actors import text
+from kedi_actors.actors.lifecycle import Tie
 from kedi_actors.errors import (
     BudgetExceeded,
     CapabilityError,
@@ -36,7 +37,8 @@ _FAILURES: dict[type, str] = {
 
 class Children:
     def __init__(self, context: ToolContext) -> None:
-        self._context = context
+        assert context.children
+        self._children = context.children
         self._salvage: Salvage = context.conversation.kept(Salvage, Salvage)
         self._unclaimed = self._salvage.results()
         self._started: list[Child] = []
@@ -52,10 +54,7 @@ class Children:
         child = await self._start(name, prompt, output)
         self._started.append(child)
         self._salvage.enter(key, child)
-        assert self._context.children
-        self._context.children.observe(
-            child.run_id
-        )  # The workflow waits, as a model has no way to.
+        self._children.observe(child.run_id)  # The workflow waits, as a model has no way to.
         await child.wait()
         if isinstance(outcome := child.outcome, SubagentResult):
             return _as_dict(outcome)
@@ -67,7 +66,7 @@ class Children:
     async def _start(self, name: str, prompt: str, output: Output | None) -> Child:
         self._salvage.check_budget(name)
         try:
-            return await self._context.start(name, prompt, output)
+            return await self._children.delegate(name, prompt, output, Tie.CALL)
         except (BudgetExceeded, ScopeClosed):
             raise
         except CapabilityError as error:
@@ -89,7 +88,7 @@ class Children:
     def report(self) -> list[dict[str, Any]]:
         """For the model: what those that didn't complete had done, which its code never sees."""
         for child in self._started:
-            self._context.collect(child)
+            self._children.collect(child.run_id)
         return fates.fates([c for c in self._started if c.status != "completed"], REPORT_BYTES)
 
 

@@ -47,7 +47,7 @@ class WorkflowTool:
         self, call: Call, code: Annotated[str, Field(description="Python, with no code fence.")]
     ) -> dict[str, Any]:
         children = Children(call.context)
-        call.progress = _SALVAGE
+        call.progress, call.has_effects = _SALVAGE, True
         pool = await call.context.services.get(Pool, _serve)
         functions = {
             name: functools.partial(children.call, subagent.profile.name)
