@@ -31,8 +31,8 @@ from kedi_actors import (
 )
 from kedi_actors.adapter import Reply
 from kedi_actors.observe import events
-from kedi_actors.testing import Request, ScriptedModel, call
 from kedi_actors.runtime.owner import Owner
+from kedi_actors.testing import Request, ScriptedModel, call
 from tests.actors.tools import NativeStop, scripted, settle, stragglers_gone
 
 CLEANUP_TIMEOUT = 5

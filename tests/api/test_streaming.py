@@ -57,6 +57,7 @@ async def test_a_redirect_abandons_the_message_and_keeps_exactly_what_was_read(a
         deltas = [await anext(reader), await anext(reader)]
         await trio.sleep(1.5)
         await job.send("No, it isn't.", interrupt=True)
+        await settle()
         deltas += [delta async for delta in reader]
         transcript = (await job.wait()).transcript
     assert shown(deltas) == [
