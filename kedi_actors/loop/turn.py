@@ -64,6 +64,8 @@ class RunFacts:
     session: Any
     """What `save_session` was last given in this conversation, or None."""
     is_streamed: bool = False
+    is_summary: bool = False
+    """If so, this turn is one request for a compaction. Add no instructions or tools to it."""
 
     @property
     def cwd(self) -> Path:

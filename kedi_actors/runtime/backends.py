@@ -47,6 +47,10 @@ class Backend(abc.ABC):
         known = isinstance(model, str) and self.capabilities.supports_token_limits
         return ModelName.parse(str(model)) if known else None
 
+    def context_window(self, setup: Setup) -> int | None:
+        """The tokens that a request may hold, if its own settings say. Called once it's open."""
+        return None
+
     def max_tools(self, model: object) -> int | None:
         """The most tools that this model's provider takes in a request, if that is known."""
         if isinstance(model, str):

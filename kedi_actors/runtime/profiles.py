@@ -113,7 +113,7 @@ class ResolvedProfile:
             current_host.reset(hosted)
         name = None if self.is_local else backend.identify(self.setup.model)
         priced = self.is_local and can.supports_token_limits
-        window = self.profile.context_window
+        window = self.profile.context_window or backend.context_window(self.setup)
         if name:  # The price list takes a while to load.
             look_up = functools.partial(prices.is_known, name)
             priced = await run_in_thread(look_up, "prices", charged=False)

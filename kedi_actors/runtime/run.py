@@ -322,6 +322,7 @@ class RunJob:
                 self.ceiling.cwd,
                 facts.sandbox,
                 None,
+                is_summary=True,
             )
         turn = Turn(
             facts, connection.setup, connection.value, connection.host, step, calls, attempt
