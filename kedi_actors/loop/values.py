@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
+from kedi_actors.redaction import redact
 from kedi_actors.text import json_line
 from kedi_actors.transcript import Attachment, Input, Message, Notice
 
@@ -111,4 +112,5 @@ class CallerCancelled(Exception):
 
 def edit_notice(arguments: Mapping[str, Any]) -> str:
     """The line that tells a model what was run in place of the call that it wrote."""
-    return f"An approval changed this call. It ran with these arguments: {json_line(arguments)}"
+    ran = redact(json_line(arguments))
+    return f"An approval changed this call. It ran with these arguments: {ran}"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import attrs
@@ -11,6 +12,7 @@ from kedi_actors.bridge.user_code import ask
 from kedi_actors.errors import describe
 from kedi_actors.log import logger
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Handler, Risk
+from kedi_actors.redaction import MASK, names_a_secret
 from kedi_actors.tools.call import Call
 from kedi_actors.tools.signature import BadArguments
 
@@ -76,6 +78,21 @@ def _unmasked(edit: Any, shown: Any, written: Any) -> Any:
     return written if _same(edit, shown) else edit
 
 
+def _for_model(value: Any, written: Any, name: str = "") -> Any:
+    """Any text that a handler has added may be a credential, so only what it changed is shown."""
+    if _same(value, written):
+        return value
+    if names_a_secret(name) or (written is None and isinstance(value, str)):
+        return MASK
+    if isinstance(value, dict):
+        before = written if isinstance(written, Mapping) else {}
+        return {key: _for_model(each, before.get(key), key) for key, each in value.items()}
+    if isinstance(value, list):
+        pairs = zip_longest(value, written[: len(value)] if isinstance(written, list) else ())
+        return [_for_model(*pair) for pair in pairs]
+    return value
+
+
 class _Denied(Exception):
     pass
 
@@ -106,10 +123,12 @@ async def _settle(call: Call, review: Review, proposal: Proposal) -> Proposal:
     handlers = ceiling.handlers()
     pending, edits = list(handlers), 0
     draft = _Draft(proposal.arguments if proposal.written is None else proposal.written, proposal)
+    written = draft.written
     while not (objection := ceiling.objection(draft.proposal.risk)):
         if not pending:
             if edits:  # Without the defaults, which may be objects that the model never sees.
-                call.edited = {k: v for k, v in draft.shown().items() if k in draft.written}
+                ran = {k: v for k, v in draft.shown().items() if k in draft.written}
+                call.edited = _for_model(ran, written)
             return draft.proposal
         profile, handler = pending.pop(0)
         answer = await _answer(call, profile, handler, review, draft)

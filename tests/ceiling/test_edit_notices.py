@@ -1,6 +1,7 @@
 """What a model reads after an approval handler has edited its call."""
 
 import json
+from typing import Any
 
 import pytest
 import trio
@@ -13,7 +14,7 @@ from tests.api.profiles import agent, scripted
 NOTICE = "An approval changed this call. It ran with these arguments: "
 
 
-async def refund(euros: int, key: SecretStr | None = None, then: str = "succeed"):
+async def refund(euros: int, key: SecretStr | None = None, then: str = "succeed", more: Any = None):
     if then == "raise":
         raise OSError("the bank is closed")
     if then.startswith("hang"):
@@ -57,7 +58,22 @@ async def test_the_result_begins_with_what_was_run_however_it_ends(then, rest, a
 
 async def test_a_secret_that_the_handler_adds_is_masked(autojump_clock):
     [result] = await results(call("refund", euros=9), key="hunter2")
-    assert result == NOTICE + '{"euros": 9, "key": "**********"}\nrefunded'
+    assert result == NOTICE + '{"euros": 9, "key": "***"}\nrefunded'
+
+
+@pytest.mark.parametrize(
+    ("written", "edited", "shown"),
+    [
+        (None, "hunter2", "***"),
+        ({"to": "a"}, {"to": "b", "sig": "hunter2", "n": 1}, {"to": "b", "sig": "***", "n": 1}),
+        ({"password": "TODO"}, {"password": "hunter2"}, {"password": "***"}),
+        (["login"], ["login", "hunter2"], ["login", "***"]),
+        ("db://host/a", "db://me:hunter2@host/a", "db://***@host/a"),
+    ],
+)
+async def test_a_secret_in_plain_text_is_masked_too(written, edited, shown, autojump_clock):
+    [result] = await results(call("refund", euros=9, more=written), more=edited)
+    assert json.loads(result.splitlines()[0].removeprefix(NOTICE)) == {"euros": 9, "more": shown}
 
 
 async def test_an_edit_that_changes_nothing_is_not_mentioned(autojump_clock):
