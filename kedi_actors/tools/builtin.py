@@ -52,4 +52,13 @@ class Builtin:
 @functools.cache
 def builtin(fn: Callable[..., Awaitable[object]]) -> Builtin:
     signature = Signature(fn.__name__, fn, skip=1)
-    return Builtin(ToolSpec(fn.__name__, inspect.getdoc(fn) or "", signature.schema), signature, fn)
+    properties = {name: _brief(each) for name, each in signature.schema["properties"].items()}
+    schema = signature.schema | {"properties": properties}
+    del schema["additionalProperties"]
+    return Builtin(ToolSpec(fn.__name__, inspect.getdoc(fn) or "", schema), signature, fn)
+
+
+def _brief(parameter: dict[str, Any]) -> dict[str, Any]:
+    """Every request pays for these, so only the usual type is shown. The signature checks all."""
+    usual = parameter.get("anyOf", [{}])[0] | parameter
+    return {key: each for key, each in usual.items() if key not in ("anyOf", "default", "minimum")}

@@ -23,22 +23,21 @@ from kedi_actors.tools.call import Call, Child
 ERROR_BYTES = 2048
 WORK_BYTES = 4096
 
-FinalSchema = Annotated[
-    dict[str, Any] | bool | None, Field(description="JSON Schema of the result. Omit for text.")
-]
+FinalSchema = dict[str, Any] | bool | None
 Reply = dict[str, Any]
 
 
 def parent_tools(children: Iterable[Profile], background: bool) -> list[Builtin]:
     described = {child.name: child.description for child in children}
     roster = "".join(f"\n- {name}: {about}".removesuffix(": ") for name, about in described.items())
-    more = " With background, it returns at once, and you must call wait_subagent later."
+    more = " With background, get it later with wait_subagent."
     hidden = {} if background else {"background": None}
     lifecycle = [subagent_status, wait_subagent, cancel_subagent, send_subagent_input]
     return [
         builtin(delegate_task).amended(
             f"{more if background else ''}\n\nSubagents:{roster}",
             subagent={"enum": list(described)},
+            final_schema={"description": "JSON Schema of the result. Omit for text."},
             **hidden,
         ),
         builtin(continue_subagent).amended("", **hidden),
@@ -55,19 +54,19 @@ def child_tools() -> list[Builtin]:
 async def delegate_task(
     call: Call, subagent: str, task: str, final_schema: FinalSchema = None, background: bool = False
 ) -> Reply:
-    """Give a subagent a task and get its result. It sees nothing but the task."""
+    """Give a subagent a task and get its result. It sees only the task."""
     return await _run(call, subagent, task, final_schema, background, None)
 
 
 async def continue_subagent(
     call: Call, run_id: str, task: str, final_schema: FinalSchema = None, background: bool = False
 ) -> Reply:
-    """Give a completed run another task, in the same conversation."""
+    """Give a completed run a follow-up task."""
     return await _run(call, _child(call, run_id).subagent, task, final_schema, background, run_id)
 
 
 async def subagent_status(call: Call, run_id: str) -> Reply:
-    """Get a run's status, without its result."""
+    """Get a run's status."""
     return _handle(_child(call, run_id))
 
 
@@ -80,7 +79,7 @@ async def list_subagents(call: Call) -> Reply:
 async def wait_subagent(
     call: Call, run_id: str, timeout: Annotated[float, Field(ge=0)] | None = None
 ) -> Reply:
-    """Get a run's result, waiting up to timeout seconds. If it's still running, wait again."""
+    """Wait for a run's result. timeout is in seconds."""
     child, inbox = _child(call, run_id), call.context.inbox
     with trio.move_on_after(math.inf if timeout is None else timeout):
         while not (child.outcome or inbox):
@@ -102,7 +101,7 @@ async def cancel_subagent(call: Call, run_id: str) -> Reply:
 async def read_subagent_result(
     call: Call, run_id: str, offset: Annotated[int, Field(ge=0)] = 0
 ) -> Reply:
-    """Read a page of a long result, or of what a stopped run did."""
+    """Page through a long result, or a stopped run's work."""
     child = _child(call, run_id)
     if child.outcome is None:
         raise SubagentError(f"{child.name} has no result: it is {child.status}.", run_id)
@@ -112,7 +111,7 @@ async def read_subagent_result(
 async def send_subagent_input(
     call: Call, task_id: str, message: str, interrupt: bool = False
 ) -> Reply:
-    """Send a running subagent a message. With interrupt, stop its current work first."""
+    """Message a running subagent. interrupt stops its work first."""
     assert call.context.children
     if (child := call.context.children.runs.get(task_id)) is None:
         return attrs.asdict(Receipt.not_authorized(task_id))

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import trio
 
@@ -34,6 +36,12 @@ async def test_a_parent_is_offered_its_own_children_by_name_and_description():
     assert list(parameters) == ["subagent", "task", "final_schema", "background"]
     assert parameters["subagent"]["enum"] == ["worker"]
     assert "worker: Checks facts." in tools["delegate_task"].description
+
+
+async def test_the_tools_for_delegating_take_little_of_each_request():
+    tools = (await play(agent("worker"))).tools
+    assert len(json.dumps([(t.name, t.description, t.parameters) for t in tools.values()])) < 1900
+    assert tools["wait_subagent"].parameters["properties"]["timeout"] == {"type": "number"}
 
 
 async def test_a_parent_that_cannot_work_in_the_background_is_not_offered_that():
