@@ -12,7 +12,7 @@ from kedi_actors.actors.lifecycle import Tie
 from kedi_actors.actors.mailbox import Mailbox, letter_of
 from kedi_actors.actors.task import Task
 from kedi_actors.bridge.host import Host
-from kedi_actors.errors import CapabilityError, ProfileError, ScopeClosed
+from kedi_actors.errors import CapabilityError, KediError, ProfileError, ScopeClosed
 from kedi_actors.loop.attempt_view import Fence
 from kedi_actors.loop.context import Connection, RunContext
 from kedi_actors.loop.conversation import Conversation
@@ -303,6 +303,17 @@ class Owner:
             del self.started[run]
             self.observe(run.run_id)
         return ended
+
+    def late_results(self) -> dict[str, Transcript]:
+        """What stragglers have returned since their runs ended, at any depth."""
+        late, runs = {}, list(self.runs.values())
+        for run in runs:
+            conversation = run.conversation
+            if isinstance(run.outcome, KediError) and conversation.last_run == run.run_id:
+                runs += (conversation.scratch or {}).get(Owner, {}).values()
+                if added := conversation.entries[len(run.outcome.transcript) :]:
+                    late[run.run_id] = Transcript(added)
+        return late
 
     def forget_ended(self) -> None:
         self.runs.clear()

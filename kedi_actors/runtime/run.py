@@ -189,6 +189,7 @@ class OwnChildren(Children, Protocol):
 
     def unobserved(self) -> str: ...
     def take_ended(self) -> dict[Run, bool]: ...
+    def late_results(self) -> dict[str, Transcript]: ...
 
 
 class Starter(Protocol):
@@ -269,6 +270,8 @@ class RunJob:
         if not self.has_begun:
             self.has_begun = True
             self._children = self._starter.owner_below(self) if profile.children else None
+            if self._children and self.run.began_at:
+                fates.tell_of_late_results(context.conversation, self._children.late_results())
         tools = ToolContext(
             subagent=self.run.subagent,
             revision=attempt.revision,

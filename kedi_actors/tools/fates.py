@@ -8,8 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from kedi_actors import text
+from kedi_actors.loop.conversation import Conversation
 from kedi_actors.result import SubagentResult
 from kedi_actors.tools.call import Child, SentMessage
+from kedi_actors.transcript import Notice, Transcript
 
 C = TypeVar("C", bound=Child)
 
@@ -69,3 +71,12 @@ def notice(
             for message in sent
         ]
     return "\n".join(lines)
+
+
+def tell_of_late_results(conversation: Conversation, late: Mapping[str, Transcript]) -> None:
+    """`late` has what stragglers have added to the transcripts of runs below, by their ids."""
+    for run_id, added in late.items():
+        work = text.json_line(added.summary(max(NOTICE_BYTES // len(late), LEAST_BYTES)))
+        news = f"Calls that were cut off in {run_id}, below you, have ended since: {work}"
+        if not any(type(each) is Notice and each.text == news for each in conversation.entries):
+            conversation.add(Notice(news))

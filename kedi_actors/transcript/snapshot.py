@@ -80,10 +80,15 @@ class Transcript(Sequence[Entry]):
         return cls(codec.read_document(content))
 
     def summary(self, limit: int, *, with_input: bool = False) -> list[dict[str, Any]]:
-        """What was said and done, in about `limit` bytes of JSON. The latest is what is kept."""
+        """What was said and done, in about `limit` bytes of JSON.
+
+        The latest steps are kept. Without the input it is for a parent, which must not have an
+        effect repeated, so calls that had effects and notices about children come before those.
+        """
         calls = {c.id: c for entry in self if isinstance(entry, Reply) for c in entry.calls}
         latest = {id(result) for result in self.results if result.status != "not_started"}
         items: list[dict[str, str]] = []
+        effects: set[int] = set()
         for entry in self:
             if isinstance(entry, Reply):
                 answers = [c.arguments_json for c in entry.calls if c.name == RESULT_TOOL]
@@ -91,21 +96,25 @@ class Transcript(Sequence[Entry]):
             elif isinstance(entry, Input) and with_input:
                 items.append({"was_asked": entry.shown})
             elif isinstance(entry, Notice):
+                effects.add(len(items))
                 items.append({"was_told": entry.text})
             elif isinstance(entry, ToolResult) and id(entry) in latest:
+                if entry.had_effects:
+                    effects.add(len(items))
                 call = calls.get(entry.call_id, ToolCall("", entry.tool_name))
                 items.append(
                     {"called": f"{call.name} {call.arguments_json}", entry.status: entry.text}
                 )
         share = max(limit // max(2 * len(items), 1), 120)
-        kept: list[dict[str, Any]] = []
-        for item in reversed(items):
-            short = {key: text.shorten(value, share) for key, value in item.items()}
+        first = () if with_input else effects
+        kept: dict[int, dict[str, Any]] = {}
+        for index in sorted(range(len(items)), key=lambda i: (i in first, i), reverse=True):
+            short = {key: text.shorten(value, share) for key, value in items[index].items()}
             if (limit := limit - text.size(text.json_line(short))) < 0:
-                kept.append({"earlier_steps_left_out": len(items) - len(kept)})
+                kept[-1] = {"steps_left_out": len(items) - len(kept)}
                 break
-            kept.append(short)
-        return kept[::-1]
+            kept[index] = short
+        return [kept[index] for index in sorted(kept)]
 
     def _labelled(self) -> Iterator[tuple[str, str]]:
         for entry in self:

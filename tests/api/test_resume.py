@@ -126,6 +126,28 @@ async def test_a_resume_waits_for_a_straggler_and_reads_its_late_result(mock_clo
     assert [each.text for each in model.requests[1].results] == ["the thread's result"]
 
 
+@pytest.mark.parametrize("child", ["worker", "middle"])
+async def test_a_resumed_parent_reads_the_late_result_of_a_straggler_below_it(child, mock_clock):
+    def above(name, below):
+        model = ScriptedModel(call("delegate_task", subagent=below, task="Work."), "Done.")
+        return Profile(name, model=model, subagents=[below])
+
+    block, lead = Block(), above("lead", child)
+    below = Profile("worker", model=ScriptedModel(call("block")), tools=[block.tool])
+    async with scripted(lead, above("middle", "worker"), below).subagents() as agents:
+        job = await agents.start("lead", "Work.")
+        await block.started.wait()
+        await job.send("Change course.", interrupt=True)
+        mock_clock.jump(5)
+        with pytest.raises(CleanupTimeout):
+            await job.wait()
+        resumed = await job.resume()
+        block.release.set()
+        await resumed.wait()
+
+    assert "the thread's result" in lead.model.requests[1].user_texts[-1]
+
+
 async def test_a_follow_up_sees_what_a_cancelled_later_turn_had_finished():
     till = Till()
     runtime, model = worker(

@@ -80,4 +80,11 @@ def test_a_summary_is_bounded_and_keeps_the_latest():
     summary = Transcript(Reply(f"{n} " + "é" * 5000) for n in range(500)).summary(4096)
     assert len(json.dumps(summary, ensure_ascii=False).encode()) < 4300
     assert summary[-1]["said"].startswith("499 ")
-    assert summary[0] == {"earlier_steps_left_out": 501 - len(summary)}
+    assert summary[0] == {"steps_left_out": 501 - len(summary)}
+
+
+def test_a_summary_leaves_out_reads_before_it_leaves_out_an_effect():
+    reads = [ToolResult(f"r{n}", f"{n} " + "x" * 500, had_effects=False) for n in range(50)]
+    summary = Transcript([ToolResult("p", "paid"), *reads]).summary(1024)
+    assert summary[1]["completed"] == "paid"
+    assert summary[-1]["completed"].startswith("49 ")
