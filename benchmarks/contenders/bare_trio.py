@@ -1,6 +1,6 @@
 """The floor: one Trio task for a child, a cancel scope for an attempt, and a nursery for tools.
 
-It cancels, joins and respawns, with no mailbox, journal, budget or deadline. So it also shows what
+It cancels, joins and respawns, with no mailbox, transcript, budget or deadline. So it shows what
 nurseries alone leave undone under fire: an interrupt drops the results of a half-finished batch.
 """
 

@@ -39,7 +39,7 @@ async def test_the_replacement_reads_the_finished_result_the_truth_and_then_the_
     assert (runs, park.entered, park.running) == (["count"], 1, 0)
 
 
-async def test_the_journal_is_truthful_at_every_scheduling_step_of_a_batch():
+async def test_the_transcript_is_truthful_at_every_scheduling_step_of_a_batch():
     async def interrupt_after(delay):
         log = []
 

@@ -1,6 +1,6 @@
 """One connection to an MCP server, shared by every task that uses the server.
 
-Requests run in the connection's nursery and write the journal themselves. An attempt only waits for
+Requests run in the connection's nursery and record their own results. An attempt only waits for
 its own, so stopping it can neither harm the connection nor be held up by it.
 """
 
