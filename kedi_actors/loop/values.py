@@ -26,6 +26,8 @@ class Capabilities:
     supports_sandbox: bool = True
     """False if it has tools of its own that `sandbox` can't bind."""
     supports_attachments: bool = False
+    supports_streaming: bool = False
+    """Whether a stream gets text as it's generated. If not, it gets each reply whole."""
 
 
 @attrs.frozen

@@ -123,7 +123,7 @@ class LocalModel(ModelAdapter):
     name = "scripted"
     library = "trio"
     uses_result_tool = False
-    capabilities = Capabilities(supports_attachments=True)
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
 
 
 class ScriptedAdapter(LocalModel):

@@ -17,9 +17,9 @@ from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.bridge.user_code import run_async, runs_on_trio
 from kedi_actors.loop.values import CallRecord
 from kedi_actors.tools.call import current_call
+from kedi_actors.transcript.attachments import Attachment, Gathered, left_out
 
 _ANY = pydantic_core.SchemaSerializer({"type": "any"})
-_NOTE = "[{}, {:,} bytes, left out: only text can be shown]"
 
 
 @attrs.frozen
@@ -48,58 +48,66 @@ class Body:
         try:
             call.begin()
             with tracking:
-                call.succeed(_caveat(_as_text(await self._fn(arguments))))
+                _succeed(call, await self._fn(arguments))
         except Exception as error:
             call.crash(error)
 
     def _call(self, call: CallRecord, arguments: dict[str, Any]) -> None:
         try:
             call.begin()
-            call.succeed(_caveat(_as_text(self._fn(arguments))))
+            _succeed(call, self._fn(arguments))
         except Exception as error:
             call.crash(error)
 
 
-def _caveat(result: str) -> str:
-    """A tool that doesn't check how its command exited would pass half a job off as a whole one."""
+def _succeed(call: CallRecord, value: object) -> None:
+    files = Gathered()
+    result = _as_text(value, files)
+    # A tool that doesn't check how its command exited would pass half a job off as a whole one.
     if (tracking := tracker.current()) and tracking.forced:
-        return f"Its commands were ended by a stop: effects unknown. It then returned: {result}"
-    return result
+        result = f"Its commands were ended by a stop: effects unknown. It then returned: {result}"
+    call.succeed(result, files.attachments)
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, files: Gathered) -> str:
     if isinstance(value, str):
         return value
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("it returned a coroutine. Define the tool with `async def`, and await that")
     try:
-        shown = _without_bytes(value)
-        is_note = isinstance(shown, _Note)
-        return str(shown) if is_note else pydantic_core.to_json(shown, fallback=str).decode()
+        shown = _without_bytes(value, files)
+        parts = shown if isinstance(shown, list) else [shown]
+        if any(type(each) is _Mark for each in parts) and all(isinstance(p, str) for p in parts):
+            return "\n\n".join(map(str, parts))
+        return pydantic_core.to_json(shown, fallback=str).decode()
     except ValueError:  # The tool has had its effect, so it must not be reported as failed.
         return repr(value)
 
 
-class _Note(str):
-    """Stands for binary data, which as text would cost many tokens and tell a model nothing."""
+class _Mark(str):
+    """Stands where binary data was."""
 
 
-def _without_bytes(value: object) -> object:
+def _without_bytes(value: object, files: Gathered) -> object:
     """`value` itself if it holds no bytes, so that it's written as its own types say."""
     found = False
 
     def shown(part: object) -> object:
         nonlocal found
         match part:
-            case {"data": bytes(data), "media_type": str(media_type), "kind": "binary"}:
-                found = True  # Pydantic AI's `BinaryContent`.
-                return _Note(_NOTE.format(media_type, len(data)))
+            case (
+                Attachment(data=data, media_type=media_type)
+                # Pydantic AI's `BinaryContent`.
+                | {"data": bytes(data), "media_type": str(media_type), "kind": "binary"}
+            ):
+                found = True
+                return _Mark(files.add(data, media_type))
             case bytes() | bytearray():
                 found = True
                 with suppress(UnicodeError):
                     return part.decode()
-                return _Note(_NOTE.format("binary data", len(part)))
+                return _Mark(left_out(None, len(part)))
             case dict():
                 return {key: shown(item) for key, item in part.items()}
             case list() | tuple() | set() | frozenset():

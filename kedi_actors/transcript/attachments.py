@@ -3,6 +3,7 @@
 import mimetypes
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -97,3 +98,28 @@ def are_too_large(attachments: Sequence[Attachment]) -> bool:
 
 def size_of(attachments: Sequence[Attachment]) -> int:
     return sum(len(each.data) for each in attachments)
+
+
+@attrs.define
+class Gathered:
+    """The attachments of one result. Its tool has had its effect, so nothing here may fail."""
+
+    attachments: tuple[Attachment, ...] = ()
+
+    def add(self, data: bytes, media_type: str) -> str:
+        """Returns what stands in its place in the text: a mark, or why it was left out."""
+        try:
+            _as_media_type(media_type)
+        except ValueError:
+            return left_out(media_type, len(data))
+        with suppress(ValueError):
+            if not are_too_large(more := (*self.attachments, Attachment(data, media_type))):
+                self.attachments = more
+                return f"[attachment {len(more)}]"
+        limits = "a result may have 20 attachments, of 1 byte to 20 MiB each and 32 MiB in all"
+        return left_out(media_type, len(data), limits)
+
+
+def left_out(what: object, size: int, why: str = "a model can't read it") -> str:
+    """Stands for binary data, which as text would cost many tokens and tell a model nothing."""
+    return f"[{what or 'binary data'}, {size:,} bytes, left out: {why}]"

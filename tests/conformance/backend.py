@@ -23,6 +23,7 @@ class Backend:
     adapter: type
     model: str
     bridge: str = "auto"
+    takes_pdfs = True
 
     @property
     def wire(self):

@@ -43,9 +43,9 @@ class Scenario:
                 yield agents
 
     @asynccontextmanager
-    async def running(self, name, **output):
+    async def running(self, name, **options):
         async with self.scope() as agents:
-            yield await agents.start(name, TASK, **output)
+            yield await agents.start(name, TASK, **options)
 
     async def run(self, name, **output):
         async with self.running(name, **output) as job:

@@ -62,15 +62,16 @@ async def test_every_kind_of_result_reaches_the_model_as_bounded_text(web):
     ]
     mixed, structured, empty, error, refused, big = await play(web.server, steps)
     assert mixed.text.splitlines() == [
-        "[image/png, 3 bytes, left out: only text can be shown]",
+        "[attachment 1]",
         "[file:///a]",
         "A page.",
         "[link to b: file:///b]",
     ]
+    assert [str(each) for each in mixed.attachments] == ["image/png, 3 bytes"]
     assert (structured.text, empty.text) == ('{"n": 1}', "(no content)")
     assert (error.text, error.is_error) == ("*** expired", True)
     assert refused.is_error and "No such row" in refused.text
-    assert big.text == "x" * 128 * 1024 + "… [cut]"
+    assert len(big.text) < 64 * 1024 and "has 2,000,000 characters" in big.text
 
 
 @pytest.mark.parametrize("era", ["server", "legacy"])

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 from . import chat, messages, responses
-from .steps import OVERLOADED, Status
+from .steps import OVERLOADED, Status, Text
+from .wire import halves
 
 _PROTOCOLS = {protocol.PATH: protocol for protocol in (chat, responses, messages)}
 
@@ -41,7 +42,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Status):
             self._send_status(protocol, answer)
         elif request.body.get("stream"):
-            self._send(200, "".join(protocol.stream(answer, request, new_id)), "text/event-stream")
+            self._send_stream(list(protocol.stream(answer, request, new_id)), answer, request)
         elif answer.ending == "error" and protocol is not responses:  # As gateways do.
             self._send(200, json.dumps(protocol.error(OVERLOADED)))
         else:
@@ -52,14 +53,28 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"Retry-After": status.retry_after, **status.headers}
         self._send(status.code, json.dumps(protocol.error(status)), **headers)
 
-    def _send(self, code, text, content_type="application/json", breaks_off=False, **headers):
+    def _send_stream(self, events, reply, request):
+        cut = len(events)
+        if reply.stalls:
+            first = next(json.dumps(halves(p.text)[0]) for p in reply.parts if isinstance(p, Text))
+            cut = next(n for n, event in enumerate(events, 1) if first in event)
+        self._begin(200, "text/event-stream", len("".join(events).encode()), {})
+        self.wfile.write("".join(events[:cut]).encode())
+        if reply.stalls:
+            self._model_server.park(reply.stalls, request, self.connection)
+            self.wfile.write("".join(events[cut:]).encode())
+
+    def _send(self, code, text, breaks_off=False, **headers):
         payload = text.encode()
+        self._begin(code, "application/json", len(payload), headers)
+        self.wfile.write(payload[: len(payload) // 2] if breaks_off else payload)
+        self.close_connection |= breaks_off
+
+    def _begin(self, code, content_type, length, headers):
         self.send_response(code)
         self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(payload)))
+        self.send_header("Content-Length", str(length))
         for name, value in headers.items():
             if value is not None:
                 self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(payload[: len(payload) // 2] if breaks_off else payload)
-        self.close_connection |= breaks_off

@@ -1,5 +1,7 @@
 """A model request, in the same shape for every protocol."""
 
+import base64
+import re
 from typing import Literal
 
 import attrs
@@ -25,6 +27,23 @@ def _name_results(items):
     ]
 
 
+def _attachments(value):
+    match value:
+        case {"type": "image" | "document", "source": {"media_type": kind, "data": data}}:
+            yield kind, base64.b64decode(data)
+        case (
+            {"type": "image_url", "image_url": {"url": url}}
+            | {"type": "file", "file": {"file_data": url, "filename": _}}
+            | {"type": "input_image", "image_url": url}
+            | {"type": "input_file", "file_data": url, "filename": _}
+        ):
+            kind, data = re.fullmatch("data:(.+?);base64,(.*)", url).groups()
+            yield kind, base64.b64decode(data)
+        case dict() | list():
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _attachments(item)
+
+
 @attrs.frozen(kw_only=True)
 class Request:
     """What a client sent. The names in `headers` are lower case."""
@@ -42,6 +61,11 @@ class Request:
     @property
     def user_texts(self):
         return [item.text for item in self.items if item.kind == "user"]
+
+    @property
+    def attachments(self):
+        """The media type and the bytes of each image and document, wherever it is, in order."""
+        return list(_attachments(self.body))
 
     @property
     def calls(self):

@@ -75,9 +75,12 @@ class ModelServer:
         except Exception as error:
             return request, self._fail(error)
         while isinstance(step := self._evaluate(step, request), Hold):
-            step.park(request, connection, self._listener.stopping)
+            self.park(step, request, connection)
             step = step.then
         return request, step
+
+    def park(self, hold, request, connection):
+        hold.park(request, connection, self._listener.stopping)
 
     def _admit(self, protocol, request):
         # One lock over all of it, so that steps are handed out in the recorded order.

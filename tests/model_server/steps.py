@@ -51,6 +51,8 @@ class Reply:
     - "nothing": the response stops before its end.
     - "pause": Anthropic's `pause_turn`.
     - "malformed": on chat completions, Gemini's report of a call that it couldn't parse.
+
+    With a `Hold` as `stalls`, a stream waits there after the first half of its first text.
     """
 
     parts: tuple[Text | Call, ...]
@@ -59,6 +61,7 @@ class Reply:
     reasoning: str | None
     cached_tokens: int = 0
     ending: str | None = None
+    stalls: object = None
 
     def __init__(self, *parts, input_tokens=10, output_tokens=5, reasoning=None, **rest):
         for part in parts:

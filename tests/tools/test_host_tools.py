@@ -10,7 +10,7 @@ import pytest
 import trio
 from pydantic_ai import BinaryContent
 
-from kedi_actors import KediError, ProfileError, current_run, tool
+from kedi_actors import Attachment, KediError, ProfileError, current_run, tool
 from kedi_actors.testing import call
 from tests.api.profiles import agent, forever, ping, scripted
 from tests.tools.harness import called
@@ -91,14 +91,14 @@ async def test_a_batch_runs_side_by_side_and_answers_in_the_order_asked(autojump
         ("caf\udce9", r"caf\udce9"),
         (["caf\udce9"], r"['caf\udce9']"),
         (b"plain", '"plain"'),
-        (b"\xff", "[binary data, 1 bytes, left out: only text can be shown]"),
+        (b"\xff", "[binary data, 1 bytes, left out: a model can't read it]"),
         (
             {"pages": [BinaryContent(b"%PDF", media_type="application/pdf")]},
-            '{"pages":["[application/pdf, 4 bytes, left out: only text can be shown]"]}',
+            '{"pages":["[attachment 1]"]}',
         ),
         (
             dataclasses.make_dataclass("Scan", ["pixels"])(bytearray(b"\xff" * 2000)),
-            '{"pixels":"[binary data, 2,000 bytes, left out: only text can be shown]"}',
+            """{"pixels":"[binary data, 2,000 bytes, left out: a model can't read it]"}""",
         ),
         (range(2), '"range(0, 2)"'),
     ],
@@ -107,6 +107,34 @@ async def test_a_batch_runs_side_by_side_and_answers_in_the_order_asked(autojump
 async def test_whatever_a_tool_returns_reaches_the_model_as_text(value, text):
     outcome = await called(as_work(lambda: value))
     assert (outcome.text, outcome.is_error) == (text, False)
+
+
+PNG, LARGE = Attachment(b"\x89PNG", "image/png"), Attachment(bytes(20 * 1024 * 1024), "image/png")
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "attachments"),
+    [
+        (PNG, "[attachment 1]", [PNG]),
+        (BinaryContent(PNG.data, media_type="image/png"), "[attachment 1]", [PNG]),
+        (("Before:", PNG, "After:", PNG), "[attachment 1]\n\nAfter:\n\n[attachment 2]", [PNG] * 2),
+        ({"shot": PNG, "n": 1}, '{"shot":"[attachment 1]","n":1}', [PNG]),
+        (BinaryContent(b"RIFF", media_type="audio/wav"), "[audio/wav, 4 bytes, left out", []),
+        ([PNG] * 21, "4 bytes, left out: a result may have 20 attachments", [PNG] * 20),
+        ([LARGE, LARGE, PNG], "32 MiB in all]\n\n[attachment 2]", [LARGE, PNG]),
+    ],
+    ids=["alone", "binary content", "mixed", "nested", "audio", "too many", "too large"],
+)
+async def test_images_and_pdfs_in_a_result_are_attached(value, text, attachments, tmp_path):
+    profile = agent("a", call("work"), "Done.", tools=[as_work(lambda: value)], approval="allow")
+    state = {"subagent_state_path": tmp_path / "state.json"}
+    async with scripted(profile, **state).subagents(owner="k") as agents:
+        await (await agents.start("a", "Go.")).wait()
+    async with scripted(profile, **state).subagents(owner="k") as agents:
+        result = agents.tasks()[0].transcript[2]
+    assert text in result.text and not result.is_error
+    [sent] = profile.model.requests[1].results
+    assert result.attachments == sent.attachments == tuple(attachments)
 
 
 def as_work(fn):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kedi_actors.adapter import (
     Adapter,
     AgentAdapter,
+    Capabilities,
     ModelAdapter,
     ModelName,
     Reply,
@@ -78,6 +79,7 @@ class DirectAdapter(_OnPydanticAI, ModelAdapter):
     """The default: Pydantic AI's model layer with no `Agent`, on Trio if the model allows."""
 
     name = "direct"
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     library = "trio"
 
     async def connect(self, setup: Setup) -> Any:

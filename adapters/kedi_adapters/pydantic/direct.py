@@ -1,16 +1,19 @@
 """The `direct` driver: one request to Pydantic AI's model layer, which needs no `Agent`."""
 
+from collections.abc import Awaitable
 from functools import partial
+from typing import Any
 
 import attrs
-from pydantic_ai.direct import model_request
-from pydantic_ai.messages import InstructionPart
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
 from kedi_actors.adapter import RESULT_TOOL, Reply, Request, Setup
 from kedi_adapters.pydantic import sending
 from kedi_adapters.pydantic.messages import definition, to_messages, to_reply
 from kedi_adapters.pydantic.models import OpenModel, open_model
+from kedi_adapters.pydantic.unclosed import closing_http_generators
 
 
 @attrs.frozen
@@ -29,10 +32,15 @@ class DirectDriver:
         instructions = [InstructionPart(request.instructions)] if request.instructions else []
         offer = ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
         model = self._model
-        ask = partial(
-            model_request,
-            model.model,
-            model_settings=model.settings,
-            model_request_parameters=sending.completed(offer, request, model),
-        )
+        options: dict[str, Any] = {
+            "model_settings": model.settings,
+            "model_request_parameters": sending.completed(offer, request, model),
+        }
+
+        def ask(messages: list[ModelMessage]) -> Awaitable[ModelResponse]:
+            if (on_text := request.on_text) and model.can_stream:
+                stream = model_request_stream(model.model, messages, **options)
+                return closing_http_generators(sending.streamed(stream, on_text))
+            return model_request(model.model, messages, **options)
+
         return to_reply(await sending.send(model, ask, to_messages(request, model.is_claude)))

@@ -6,22 +6,25 @@ what the part holds itself. The first part of a reply also has the rest of the r
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelRequestPart,
     ModelResponse,
     ToolReturnPart,
+    UserContent,
     UserPromptPart,
 )
 from pydantic_ai.tools import ToolDefinition
 
 from kedi_actors.adapter import (
+    Attachment,
     Finish,
     Opaque,
     Part,
@@ -64,15 +67,29 @@ def to_messages(request: Request, in_blocks: bool) -> list[ModelMessage]:
 
 def to_input(prompt: Prompt, in_blocks: bool) -> UserPromptPart:
     """One message. A cache that matches whole blocks needs earlier input to stay a block."""
-    several = in_blocks and len(prompt.inputs) > 1
-    return UserPromptPart(prompt.texts if several else prompt.text, timestamp=_NO_TIME)
+    said = prompt.texts if in_blocks else [prompt.text]
+    return UserPromptPart(_content(said, prompt.attachments), timestamp=_NO_TIME)
+
+
+def _content(texts: list[str], attachments: Sequence[Attachment]) -> str | list[UserContent]:
+    if len(texts) == 1 and not attachments:
+        return texts[0]
+    return [*texts, *(BinaryContent(each.data, media_type=each.media_type) for each in attachments)]
+
+
+def from_content(content: object) -> tuple[str, tuple[Attachment, ...]]:
+    """The text and the attachments of what `to_request` put in one of its parts."""
+    parts = content if isinstance(content, list) else [content]
+    said = "\n\n".join(str(part) for part in parts if not isinstance(part, BinaryContent))
+    binary = (part for part in parts if isinstance(part, BinaryContent))
+    return said, tuple(Attachment(part.data, part.media_type) for part in binary)
 
 
 def to_request(prompt: Prompt, in_blocks: bool = False) -> ModelRequest:
     parts: list[ModelRequestPart] = [
         ToolReturnPart(
             result.tool_name,
-            result.text,
+            _content([result.text], result.attachments),
             result.call_id,
             timestamp=_NO_TIME,
             outcome="failed" if result.is_error else "success",

@@ -10,6 +10,7 @@ import attrs
 import trio
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentedModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider
@@ -43,6 +44,7 @@ class OpenModel:
     settings: ModelSettings
     is_claude: bool
     may_force_calls: bool
+    can_stream: bool
     sending: Callable[[], AbstractContextManager[None]]
     """To be held around each request."""
 
@@ -59,6 +61,7 @@ class OpenModel:
             cast(ModelSettings, settings),
             is_claude=any(m.system == "anthropic" or "claude" in m.model_name for m in inner),
             may_force_calls="auto" not in choices,
+            can_stream=all(map(_can_stream, inner)),
             sending=partial(bedrock.one_try, clients) if clients else nullcontext,
         )
 
@@ -145,6 +148,12 @@ def _runs_on_trio(model: Model) -> bool:
         return False
     # Neither SDK has a public way to tell whether it was given a client on aiohttp.
     return "aiohttp" not in str(type(cast(Any, model).client._client._transport)).lower()
+
+
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return type(model).request_stream is not Model.request_stream
 
 
 def _innermost(model: Model) -> Iterator[Model]:

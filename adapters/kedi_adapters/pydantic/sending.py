@@ -2,14 +2,21 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeAlias
 
 import anyio
 from pydantic_ai import exceptions
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
-from pydantic_ai.messages import ModelMessage, ModelResponse
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 
 from kedi_actors.adapter import RESULT_TOOL, ProviderError, Request
 from kedi_adapters.pydantic.messages import definition, finish_of, tokens_of
@@ -65,6 +72,36 @@ async def send(model: OpenModel, ask: Ask, messages: list[ModelMessage]) -> Mode
     return response
 
 
+async def streamed(
+    opening: AbstractAsyncContextManager[StreamedResponse], on_text: Callable[[str], None]
+) -> ModelResponse:
+    """Read a stream to its end. A blank line comes between two messages of one reply."""
+    gap, last = "", None
+    async with opening as stream:
+        # With no await in this loop, a cancellation unwinds each of the SDK's generators.
+        async for event in stream:
+            match event:
+                case PartStartEvent(part=TextPart(content=piece) as part):
+                    message = part.id, (part.provider_details or {}).get("phase")
+                    after_a_call = event.previous_part_kind not in ("text", "thinking")
+                    gap = "\n\n" if last and (message != last or after_a_call) else ""
+                    last = message
+                case PartDeltaEvent(delta=TextPartDelta(content_delta=piece)):
+                    pass
+                case _:
+                    continue
+            if piece:
+                on_text(gap + piece)
+                gap = ""
+    response = stream.get()
+    # Pydantic AI lets chat completions end with no reason, as some servers give none. Those do
+    # give their usage, which comes last.
+    has_reason = "finish_reason" in (response.provider_details or {})
+    if response.state == "complete" and response.usage.unmeasured_requests and not has_reason:
+        response.state = "incomplete"
+    return response
+
+
 async def _polled(model: Model, ask: Ask, messages: list[ModelMessage]) -> ModelResponse:
     """In OpenAI's background mode, one request is a job that has to be asked after."""
     response = await ask(messages)
@@ -96,6 +133,8 @@ def _as_provider_error(error: ModelAPIError) -> ProviderError | None:
     if isinstance(error, ModelHTTPError):
         retry = False if isinstance(error, exceptions.ModelQuotaExceededError) else None
         return ProviderError(str(error), error.status_code, headers | (error.headers or {}), retry)
+    if isinstance(error, exceptions.ModelFeatureUnsupportedError) and "_input" in error.feature:
+        return ProviderError(f"{error.feature}: {error}", 415)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return ProviderError(str(error), status, headers)

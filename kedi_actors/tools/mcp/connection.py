@@ -23,7 +23,7 @@ from kedi_actors.policy.mcp_server import McpServer, redacted
 from kedi_actors.tools.call import Call
 from kedi_actors.tools.mcp.catalog import Catalog, mend_listing
 from kedi_actors.tools.mcp.http import open_http
-from kedi_actors.tools.mcp.results import as_text
+from kedi_actors.tools.mcp.results import read
 from kedi_actors.tools.mcp.stdio import Stdio
 
 START_SECONDS = 60.0
@@ -127,9 +127,9 @@ class Connection:
             with scope:  # On cancellation, the SDK tells the server.
                 result = await self._client.call_tool(name, arguments)
                 if result.is_error:
-                    call.fail(redacted(self._server, as_text(result)))
+                    call.fail(redacted(self._server, read(result)[0]))
                 else:
-                    call.succeed(as_text(result))
+                    call.succeed(*read(result))
         except SessionNotFoundError:
             self.lost.set()
             call.fail(self._report("refused the call", "its session has expired", "Call again."))

@@ -1,4 +1,4 @@
-"""A server's result, as text for a model. Binary data becomes a note, wherever it is."""
+"""A server's result, for a model. Binary data is attached or becomes a note, wherever it is."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from typing import Any
 from mcp import types
 
 from kedi_actors import text
+from kedi_actors.transcript.attachments import Attachment, Gathered, left_out
 
 BINARY_CHARACTERS = 1024
 """Unlabelled base64 that is shorter than this may be a key or a cursor that the model needs."""
@@ -17,14 +18,15 @@ _MAX_DEPTH = 64
 _BASE64 = re.compile(r"(?:data:([\w.+/-]++)[^,]{0,200};base64,)?([A-Za-z0-9+/\r\n]++={0,2})\s*")
 
 
-def as_text(result: types.CallToolResult) -> str:
-    parts = [_block(block) for block in result.content]
+def read(result: types.CallToolResult) -> tuple[str, tuple[Attachment, ...]]:
+    files = Gathered()
+    parts = [_block(block, files) for block in result.content]
     if result.structured_content is not None and not _repeats_content(result):
         parts.append(text.json_line(_without_binary(result.structured_content)))
-    return "\n".join(filter(None, parts)) or "(no content)"
+    return "\n".join(filter(None, parts)) or "(no content)", files.attachments
 
 
-def _block(block: types.ContentBlock) -> str:
+def _block(block: types.ContentBlock, files: Gathered) -> str:
     match block:
         case types.TextContent():
             return _text(block.text)
@@ -33,10 +35,17 @@ def _block(block: types.ContentBlock) -> str:
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return f"[{resource.uri}]\n{_text(resource.text)}"
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            return f"[{blob.uri}]\n{_note(blob.blob, blob.mime_type)}"
+            return f"[{blob.uri}]\n{_attached(blob.blob, blob.mime_type, files)}"
         case _:
             assert isinstance(block, types.ImageContent | types.AudioContent)
-            return _note(block.data, block.mime_type)
+            return _attached(block.data, block.mime_type, files)
+
+
+def _attached(encoded: str, media_type: str | None, files: Gathered) -> str:
+    try:
+        return files.add(base64.b64decode(encoded), media_type or "")
+    except ValueError:
+        return _note(encoded, media_type)
 
 
 def _text(written: str) -> str:
@@ -103,4 +112,4 @@ def _is_binary(encoded: str) -> bool:
 
 def _note(encoded: str, media_type: object) -> str:
     size = sum(map(len, encoded.rstrip("=\r\n").split())) * 3 // 4
-    return f"[{media_type or 'binary data'}, {size:,} bytes, left out: only text can be shown]"
+    return left_out(media_type, size)
