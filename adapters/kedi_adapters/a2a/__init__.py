@@ -19,6 +19,7 @@ class A2AAdapter(AgentAdapter):
     name = extra = "a2a"
     library = "trio"
     takes_model = uses_result_tool = False
+    manages_context = True
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,

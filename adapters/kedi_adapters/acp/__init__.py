@@ -18,6 +18,7 @@ class ACPAdapter(AgentAdapter):
     name = extra = "acp"
     library = "trio"
     takes_model = uses_result_tool = False
+    manages_context = True
     capabilities = Capabilities(
         supports_tools=False,
         supports_subagents=False,

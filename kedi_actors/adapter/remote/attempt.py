@@ -66,12 +66,12 @@ class RemoteAttempt:
         match message:
             case "tell", method, args:
                 self._method(method)(*args)
-            case "tool_ended", call_id, result if call_id in self._running:
+            case "tool_ended", call_id, result, attachments if call_id in self._running:
                 name, call, ended = self._running.pop(call_id)
                 if isinstance(result, Failure):
                     call.crash(result.error())
                 else:
-                    call.succeed(result)
+                    call.succeed(result, attachments)
                     self._finished.append((name, result))
                 ended.set()
             case _:

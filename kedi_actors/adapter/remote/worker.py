@@ -29,6 +29,7 @@ from kedi_actors.loop.turn import Calls, Requests, RunFacts, Turn
 from kedi_actors.loop.values import RunInfo
 from kedi_actors.processes import commands
 from kedi_actors.redaction import redact
+from kedi_actors.transcript import Attachment
 
 _numbers = itertools.count()  # Across attempts, so that a late answer finds nobody.
 
@@ -226,8 +227,8 @@ class _Call:
     def begin(self) -> None:
         self._attempt.fence.check()
 
-    def succeed(self, result: str | Failure) -> None:
-        self._worker.send("tool_ended", self._info.call_id, result)
+    def succeed(self, result: str | Failure, attachments: tuple[Attachment, ...] = ()) -> None:
+        self._worker.send("tool_ended", self._info.call_id, result, attachments)
 
     def crash(self, error: BaseException) -> None:
         self.succeed(Failure.of(error, self._worker.pack))
