@@ -2,8 +2,8 @@ from importlib.metadata import EntryPoint, version
 from pathlib import Path
 
 import pytest
-from kedi_actors.port import Capabilities
 
+from kedi_actors.adapter import Capabilities
 from kedi_actors.runtime import backends
 from kedi_actors.testing import ScriptedAdapter
 from tests.programs import run_program
@@ -37,12 +37,12 @@ def test_check_draws_every_profile_once_and_needs_no_key(command, program):
 
     assert done.exit_code == 0
     assert done.stdout.splitlines() == [
-        "top (used)  pydantic, openai:test, max_agents 4",
-        "├── left  pydantic, no model",
+        "top (used)  direct, openai:test, max_agents 4",
+        "├── left  direct, no model",
         "│   └── leaf  direct, no model",
         r'│       "Reads [bold]logs\x1b[2J."',
         "└── leaf  (see above)",
-        "spare  pydantic, offline",
+        "spare  direct, offline",
         "The program is valid. It needs --var for: topic",
     ]
 
