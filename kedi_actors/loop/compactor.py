@@ -14,12 +14,22 @@ from kedi_actors import text
 from kedi_actors.errors import BudgetExceeded
 from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.retries import ProviderError
-from kedi_actors.loop.step import Draft, RequestStep
-from kedi_actors.transcript import Compaction, Entry, Input, Notice, Prompt, Reply, Transcript
+from kedi_actors.loop.step import FULL, Draft, RequestStep
+from kedi_actors.transcript import (
+    Compaction,
+    Entry,
+    Input,
+    Notice,
+    Prompt,
+    Reply,
+    ToolResult,
+    Transcript,
+)
 from kedi_actors.transcript.compaction import (
     OLD_RESULT_CHARACTERS,
     compacted,
     effects,
+    pinned,
     recent_from,
     size,
     summarized_until,
@@ -90,32 +100,30 @@ class Compactor:
             tokens = int((_size([*entries, compaction]) + overhead) / per_token)
             conversation.add(attrs.evolve(compaction, tokens=tokens))
 
+        if any(isinstance(e, Input | ToolResult) and e.attachments for e in compacted(entries)):
+            conversation.window = None  # Their size is a guess, so a refusal hasn't shown it.
         recent = recent_from(entries, room // 2, RESULT_BYTES)
+        if size(entries[recent : run.began_at], 0) > room:
+            recent = run.began_at  # Or a message that was too large would fail every later run.
         clearing = Compaction(len(entries) - recent, OLD_RESULT_CHARACTERS)
         if _size([*entries, clearing]) > room and recent > summarized_until(entries)[0]:
-            summary, pinned = await self._summarize(recent, window // 2, room // 5)
-            add(Compaction(len(entries) - recent, summary=summary, pinned=pinned))
+            summary, kept = await self._summarize(recent, int(window * FULL), room)
+            add(Compaction(len(entries) - recent, summary=summary, pinned=kept))
         else:
             add(clearing)
         if _size(entries) > room * 1.4:  # The latest results alone are too large.
             results = len(Transcript(entries[recent:]).results)
             add(Compaction(0, max(room // (2 * max(results, 1)), OLD_RESULT_CHARACTERS)))
 
-    async def _summarize(self, end: int, reads: int, writes: int) -> tuple[str, tuple[str, ...]]:
+    async def _summarize(self, end: int, reads: int, room: int) -> tuple[str, tuple[str, ...]]:
         """The notice that stands for the entries before `end`, and the input that stays."""
-        run, entries = self._run, self._run.conversation.entries
+        entries, writes = self._run.conversation.entries, room // 5
         start, earlier = summarized_until(entries)
-        owners = [
-            (n, e) for n, e in enumerate(entries[:end]) if isinstance(e, Input) and not e.sender
-        ]
-        pinned = [each for n, each in owners if n >= run.began_at]
-        if owners and owners[0][0] < run.began_at and size([owners[0][1]], 0) <= writes:
-            pinned.insert(0, owners[0][1])
         notes = await self._notes(earlier, entries[start:end], reads, writes)
         summary = f"The earlier part of this conversation was left out to save room.\n\n{notes}"
         if done := effects(entries, end, writes * 2):
             summary += f"{_EFFECTS}{done}"
-        return summary, tuple(each.id for each in pinned)
+        return summary, pinned(entries[:end], self._run.began_at, room)
 
     async def _notes(self, earlier: str, entries: list[Entry], reads: int, writes: int) -> str:
         earlier = (

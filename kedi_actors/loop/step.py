@@ -263,8 +263,11 @@ class RequestStep:
     def _make_room(self) -> None:
         """The provider says that the context is full. Returns only if nothing can be done."""
         run = self._run
-        has_replies = any(isinstance(message, Reply) for message in self._messages)
-        if run.connection.compacts and has_replies and self._overflows < OVERFLOWS:
+        has_past = run.began_at or any(isinstance(message, Reply) for message in self._messages)
+        last = self._messages[-1] if self._messages else None
+        if isinstance(last, Prompt) and last.attachments and (self._overflows or not has_past):
+            run.conversation.attachments_from = len(run.conversation.entries)  # They don't fit.
+        elif run.connection.compacts and has_past and self._overflows < OVERFLOWS:
             run.conversation.window = min(tokens := self.estimated_tokens(), run.window or tokens)
             self._overflows, self.needs_room = self._overflows + 1, True
             self._start_over()

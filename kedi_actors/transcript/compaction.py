@@ -12,6 +12,7 @@ import attrs
 
 from kedi_actors import text
 from kedi_actors.transcript.entries import (
+    RESULT_TOOL,
     Compaction,
     Entry,
     Input,
@@ -110,6 +111,32 @@ def recent_from(entries: Sequence[Entry], room: int, longest_result: int) -> int
                 return found or (index if entry.calls else index + 1)
             found = index
     return floor
+
+
+def pinned(entries: Sequence[Entry], began_at: int, room: int) -> tuple[str, ...]:
+    """The ids of the owner's input that stays beside a summary.
+
+    All that this run was given stays. If they fit, so do the conversation's first input and
+    whatever earlier runs left unanswered, such as the task of one that is being resumed.
+    """
+    first: Input | None = None
+    unanswered: list[Input] = []
+    for entry in entries[:began_at]:
+        if isinstance(entry, Input) and not entry.sender:
+            first = first or entry
+            unanswered.append(entry)
+        elif isinstance(entry, Reply) and entry.finish == "stop" and not _does_work(entry):
+            unanswered.clear()
+    kept = [first] if first and size([first], 0) <= room // 5 else []
+    for each in unanswered:
+        if each not in kept and size([*kept, each], 0) <= room // 2:
+            kept.append(each)
+    kept += [each for each in entries[began_at:] if isinstance(each, Input) and not each.sender]
+    return tuple(each.id for each in kept)
+
+
+def _does_work(reply: Reply) -> bool:
+    return any(call.name != RESULT_TOOL for call in reply.calls)
 
 
 def effects(entries: Sequence[Entry], end: int, room: int) -> str:

@@ -1,5 +1,6 @@
 """A transcript as users get it: a sequence of entries that can be printed, saved and loaded."""
 
+import bisect
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, overload
@@ -105,7 +106,11 @@ class Transcript(Sequence[Entry]):
                 items.append(
                     {"called": f"{call.name} {call.arguments_json}", entry.status: entry.text}
                 )
-        share = max(limit // max(2 * len(items), 1), 120)
+        sizes = [text.size(text.json_line(value)) for item in items for value in item.values()]
+        # The largest share at which all fit, so that short steps leave their room to long ones.
+        share = 120 + bisect.bisect(
+            range(121, limit), limit * 0.9, key=lambda n: sum(min(s, n) + 24 for s in sizes)
+        )
         first = () if with_input else effects
         kept: dict[int, dict[str, Any]] = {}
         for index in sorted(range(len(items)), key=lambda i: (i in first, i), reverse=True):

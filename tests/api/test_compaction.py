@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kedi_actors import Profile, SubagentFailed, SubagentUsageLimits, Transcript, tool
+from kedi_actors import Attachment, Profile, SubagentFailed, SubagentUsageLimits, Transcript, tool
 from kedi_actors.adapter import Compaction, ProviderError
 from kedi_actors.testing import ScriptedModel, call, tokens
 from tests.actors.tools import scripted
@@ -29,13 +29,17 @@ class Small:
 
     def _respond(self, request):
         used = sum(len(message.text) + 10 for message in request.messages) // 3 + 100
+        used += sum(len(a.data) for message in request.messages for a in message.attachments)
         if used > WINDOW:
             self.refused += 1
             return ProviderError(f"prompt is too long: {used} tokens > {WINDOW} maximum", 400)
         if "notes from which" in request.instructions:
             self.summaries.append(request)
             return [f"Notes {len(self.summaries)}.", tokens(used)]
-        return [self._step(request), tokens(used)]
+        step = self._step(request)
+        if isinstance(step, Exception):
+            return step
+        return [*(step if isinstance(step, list) else [step]), tokens(used)]
 
     def runtime(self, **options):
         options = {"limits": SubagentUsageLimits(500, 500), "approval": "allow"} | options
@@ -110,3 +114,44 @@ async def test_a_task_that_cannot_fit_fails_in_the_providers_words():
     with pytest.raises(SubagentFailed, match="prompt is too long"):
         await small.runtime(context_window=WINDOW).run("a", "word " * 5000)
     assert small.refused == 1
+
+
+@pytest.mark.parametrize("window", [WINDOW, None], ids=["known", "learned"])
+@pytest.mark.parametrize("before", [0, 2])
+@pytest.mark.parametrize(
+    "large", ["word " * 6000, Attachment(b"x" * 9000, "application/pdf")], ids=["text", "pdf"]
+)
+async def test_a_message_that_cannot_fit_fails_only_its_own_turn(window, before, large):
+    small = Small(lambda request: "Yes.")
+    async with small.runtime(context_window=window).subagents() as agents:
+        session = await agents.session("a")
+        for message in [*["Hello."] * before, large, *["Well? " * 200] * 6]:
+            await session.send(message)
+            if message is large:
+                with pytest.raises(SubagentFailed, match="prompt is too long"):
+                    await session.reply()
+            else:
+                assert (await session.reply()).output == "Yes."
+    assert len(small.summaries) <= 2
+
+
+async def test_a_resumed_runs_task_outlasts_every_summary():
+    steps = [["Thinking. " * 150, call("read", page=n, size=10)] for n in range(20)]
+    small = Small(counting(["Hi.", steps[0], OSError("no route"), *steps, "Done."]))
+    async with small.runtime(context_window=WINDOW).subagents() as agents:
+        await (job := await agents.start("a", "Hello.")).wait()
+        with pytest.raises(SubagentFailed):
+            await (job := await job.follow_up("Translate the book.")).wait()
+        await (await job.resume()).wait()
+    assert small.summaries
+    assert small.model.requests[-1].user_texts[:2] == ["Hello.", "Translate the book."]
+
+
+async def test_a_summary_is_made_from_the_whole_of_a_long_message_among_short_ones():
+    small = Small(lambda request: "Yes. " * 20)
+    async with small.runtime(context_window=WINDOW).subagents() as agents:
+        session = await agents.session("a")
+        for message in ["Hello.", "Filler. " * 150 + "The code is 4711.", *["And? " * 20] * 45]:
+            await session.send(message)
+            await session.reply()
+    assert "The code is 4711." in small.summaries[0].user_texts[0]
