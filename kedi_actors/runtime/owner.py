@@ -56,6 +56,13 @@ class Start:
     """In place of its owner's."""
 
 
+@attrs.define(eq=False)
+class Ending:
+    """A link in the chain of an owner's endings. It holds only the last, which is still empty."""
+
+    then: "tuple[Run, Ending] | None" = None
+
+
 class _Prepared(NamedTuple):
     output: Output | None
     config: RunConfig
@@ -89,6 +96,7 @@ class Owner:
     sessions: set[Callable[[], None]] = attrs.Factory(set)
     """How to close each of those that it has opened."""
     closed: bool = False
+    next_ending: Ending = attrs.Factory(Ending)
     _unobserved: dict[str, Run] = attrs.Factory(dict)
     _retained: collections.deque[str] | None = None
 
@@ -277,6 +285,8 @@ class Owner:
 
     def run_ended(self, run: Run) -> None:
         del self.live[run]
+        link, self.next_ending = self.next_ending, Ending()
+        link.then = run, self.next_ending
         if self.stored:
             self.stored.ended(run)
         if not self.fail_closed:

@@ -9,7 +9,7 @@ import trio
 from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.loop.stream import TextStream
 from kedi_actors.runtime.handle import SubagentTask
-from kedi_actors.runtime.owner import Owner, Start, task_of
+from kedi_actors.runtime.owner import Ending, Owner, Start, task_of
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Run
 from kedi_actors.runtime.session import Session, open_session
@@ -187,6 +187,7 @@ class _Completions:
     _running: set[Run]
     _ended: list[Run] = attrs.Factory(list)
     """Not yet handed out, the first to end last."""
+    _next: Ending | None = None
 
     def __aiter__(self) -> Self:
         return self
@@ -201,10 +202,16 @@ class _Completions:
 
     async def _wait_for_an_ending(self) -> None:
         await trio.lowlevel.checkpoint()
+        if self._next is None:
+            self._next, ended = self._owner.next_ending, [r for r in self._running if r.outcome]
+            self._running.difference_update(ended)
+            self._ended = sorted(ended, key=lambda run: -run.ended_as)
         while self._running and not self._ended:
-            if ended := [run for run in self._running if run.outcome]:
-                self._running.difference_update(ended)
-                self._ended = sorted(ended, key=lambda run: -run.ended_as)
+            if self._next.then:
+                run, self._next = self._next.then
+                if run in self._running:
+                    self._running.remove(run)
+                    self._ended.append(run)
             else:
                 await self._owner.mailbox.news()
 
