@@ -7,6 +7,7 @@ it, and gets all the text that has come since its last read as one delta.
 import collections
 import io
 import weakref
+from collections.abc import Callable
 from typing import Self, TypeAlias
 
 import attrs
@@ -77,7 +78,7 @@ class TextStream:
         written = message.text.write(clean(delta))
         message.length += written
         self._characters += written
-        self._wake()
+        self.wake()
 
     def end_message(self) -> None:
         self._open = None
@@ -89,19 +90,16 @@ class TextStream:
             return ""
         self._characters -= message.length - message.given
         message.length, message.abandoned = message.given, True
-        self._wake()
+        self.wake()
         return message.read(0, message.given)
 
     def close(self) -> None:
         self._closed = True
-        self._wake()
+        self.wake()
 
     async def _read(self, reader: "TextReader") -> tuple[TextDelta, _Position] | None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._readers.add(reader)
-        if reader._position is None:
-            reader._position = self._furthest
-        while not (found := self._next(reader)) and not self._closed:
+        while not (found := self._next(reader)) and not self._closed and reader.expects_more():
             await self._news.wait()
         if found:
             self._furthest = max(self._furthest, found[1])
@@ -109,7 +107,6 @@ class TextStream:
         return found
 
     def _next(self, reader: "TextReader") -> tuple[TextDelta, _Position] | None:
-        assert reader._position
         number, offset = reader._position
         if number < self._first:  # It fell so far behind that these were dropped.
             if offset and (last := reader._last) and not last.abandoned:
@@ -132,7 +129,7 @@ class TextStream:
         return None
 
     def _trim(self) -> None:
-        positions = [self._furthest, *(r._position for r in self._readers if r._position)]
+        positions = [self._furthest, *(r._position for r in self._readers)]
         needed = min(positions)[0]
         while self._messages and (
             self._first < needed
@@ -142,19 +139,25 @@ class TextStream:
             self._characters -= self._messages.popleft().length
             self._first += 1
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         self._news.set()
         self._news = trio.Event()
 
 
-@attrs.define(eq=False, weakref_slot=True)
+@attrs.define(eq=False, weakref_slot=True, repr=False)
 class TextReader:
     """Begins at the first text that no reader has been given. There is nothing to close."""
 
     _stream: TextStream
     _host: Host
-    _position: _Position | None = None
+    expects_more: Callable[[], bool] = lambda: True
+    """Asked whenever it has read all that there is."""
+    _position: _Position = attrs.field(init=False)
     _last: TextDelta | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self._position = self._stream._furthest
+        self._host.tell(self._stream._readers.add, self)
 
     def __aiter__(self) -> Self:
         return self

@@ -9,7 +9,7 @@ from typing import Self
 
 from kedi_actors.bridge import loops
 from kedi_actors.bridge.host import Host, find_host
-from kedi_actors.errors import ProfileError
+from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.paths import real_path
 from kedi_actors.policy.graph import suggest
@@ -168,6 +168,9 @@ class KediRuntime:
         host = find_host(self._bridge)
         async with host.enter(lease(self._state, host)) as stored:
             if stored:
+                # Its next turn would store the whole conversation again.
+                if any(s.turns.place.owner == owner for s in list(self._state.sessions.values())):
+                    raise StateError(f"The owner {owner!r} has an open session. Close it first.")
                 await host.call(stored.forget, owner)
 
     def _report_refusal(self, profile: object, error: BaseException) -> None:

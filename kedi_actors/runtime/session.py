@@ -22,7 +22,7 @@ from kedi_actors.actors.lifecycle import State, Tie
 from kedi_actors.actors.mailbox import Mailbox, Receipt, Reference
 from kedi_actors.actors.task import Task
 from kedi_actors.bridge.ledger import Work
-from kedi_actors.errors import KediError, ScopeClosed, SubagentCancelled
+from kedi_actors.errors import KediError, ScopeClosed, SubagentCancelled, SubagentError
 from kedi_actors.log import logger
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import TextReader
@@ -106,9 +106,16 @@ class Session:
         """
         return await self._call(self._actor.stop)
 
-    def stream(self) -> TextReader:
-        """With `async for`, the text of its replies as it's generated, until it closes."""
-        return reader_of(self._actor.start.stream, self._actor.turns.host)
+    def stream(self, *, until_idle: bool = False) -> TextReader:
+        """With `async for`, the text of its replies as it's generated, until it closes.
+
+        With `until_idle`, the loop ends once all text has been read and no turn is running or due.
+        """
+        actor = self._actor
+        reader = reader_of(actor.start.stream, actor.turns.host)
+        if until_idle:
+            reader.expects_more = lambda: actor.is_busy
+        return reader
 
     async def close(self) -> None:
         """Stop its turn and its children. With stored state, it can come back by its key."""
@@ -138,12 +145,11 @@ async def open_session(scope: Owner, start: Start, key: str | None) -> Session:
         await actor.ended.wait()
     scope.check_open()
     actor = SessionActor.open(scope, start, key, conversation)
-    if key:
-        sessions[name] = actor
+    sessions[_name(scope, start, key or actor)] = actor
     return Session(actor)
 
 
-def _name(scope: Owner, start: Start, key: str | None) -> Hashable:
+def _name(scope: Owner, start: Start, key: Hashable) -> Hashable:
     return scope.host, scope.inheritance.key, start.profile, key
 
 
@@ -260,12 +266,18 @@ class SessionActor:
             message, behind, interrupt=interrupt, keep_children=keep_children
         )
         self._owner_spoke |= not receipt.reason
+        if receipt.reason == "queue_full" and not self.is_busy:
+            # Only a turn can make room, and no message could ever be admitted to begin one.
+            self._owner_spoke, self._seen = True, 0
+            self.mailbox.wake()
         await trio.lowlevel.cancel_shielded_checkpoint()
         return receipt
 
     async def next_reply(self) -> SubagentResult | KediError:
         await trio.lowlevel.checkpoint()
-        earlier_stop = self._stop
+        earlier_stop, caller = self._stop, current_caller.get()
+        if caller and self._turn and self._turn.run.run_id in caller.job.below().ancestors:
+            raise SubagentError("A tool can't wait for its own turn's reply.", self.hooks.run_id)
         while not self._replies:
             if self._stop and self._stop is not earlier_stop:
                 raise self._stop.with_traceback(None)
@@ -335,7 +347,7 @@ class SessionActor:
                 logger.warning("A session closed with %d failed turns uncollected.", failures)
             self.hooks.state("completed", max(self._last_revision, 0), self.account.usage)
             scope.sessions.discard(self.begin_closing)
-            self.start.profile.state.sessions.pop(_name(scope, self.start, self.key), None)
+            self.start.profile.state.sessions.pop(_name(scope, self.start, self.key or self))
             self.ended.set()
             self._notify()
 
@@ -390,6 +402,8 @@ class SessionActor:
     def _notify(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
+        if self.start.stream:
+            self.start.stream.wake()
 
     # As the recipient of its mailbox.
 

@@ -11,6 +11,7 @@ from kedi_actors import (
     Profile,
     ProfileError,
     ScopeClosed,
+    StateError,
     SubagentCancelled,
     SubagentFailed,
     SubagentTimeout,
@@ -284,3 +285,53 @@ async def test_deps_reach_every_descendants_tools_and_no_model_or_file(tmp_path)
     await runtime.run("child", "Go.")
     assert [each is secret for each in seen] == [True] * 4 + [False]
     assert "hunter2" not in repr(lead.requests) + json.dumps((tmp_path / "state.json").read_text())
+
+
+async def test_a_mailbox_that_is_full_after_a_stop_does_not_shut_the_owner_out():
+    async with worker(forever, echo)[0].subagents() as agents:
+        session = await agents.session("worker")
+        await session.send("Think.")
+        await settle()
+        for number in range(32):
+            await session.send(f"Note {number}.")
+        await session.stop()
+        assert (await session.send("Hello?")).reason == "queue_full"
+        assert (await session.reply()).output == "Note 31."
+        assert await ask(session, "Hello?") == "Hello?"
+
+
+async def test_a_tool_cannot_wait_for_its_own_turns_reply():
+    @tool(risk="read_only")
+    async def listen():
+        await session.reply()
+
+    runtime, _ = worker(call("listen"), lambda request: request.results[0].text, tools=[listen])
+    async with runtime.subagents() as agents:
+        session = await agents.session("worker")
+        assert "its own turn's reply" in await ask(session, "Go.")
+
+
+@pytest.mark.parametrize("key", ["1", None])
+async def test_an_owner_is_not_forgotten_while_a_session_could_store_it_again(key, tmp_path):
+    runtime = scripted(Profile("a", model=ScriptedModel(echo)), subagent_state_path=tmp_path / "s")
+    async with runtime.subagents(owner="ada") as agents:
+        await ask(session := await agents.session("a", key=key), "A secret.")
+        with pytest.raises(StateError, match="open session"):
+            await runtime.forget("ada")
+        await session.close()
+        await runtime.forget("ada")
+        assert len((await agents.session("a", key=key)).transcript) == 0
+
+
+async def test_a_stream_can_end_with_the_turn_however_that_ends():
+    async with worker("One.", OSError("no route"), forever)[0].subagents() as agents:
+        session = await agents.session("worker", stream=True)
+        early = session.stream()
+        for expected in (["One."], []):
+            await session.send("Go.")
+            assert [delta.text async for delta in session.stream(until_idle=True)] == expected
+        await session.send("Go.")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(session.stop)
+            assert [delta async for delta in session.stream(until_idle=True)] == []
+    assert [delta.text async for delta in early] == ["One."]
