@@ -1,6 +1,6 @@
 """From a transcript to what a request carries. Every rule about histories is here.
 
-- Turns alternate: whatever comes between two replies is one `Prompt`.
+- Turns alternate, and the user's is first: whatever comes between two replies is one `Prompt`.
 - Each call has one result, straight after its reply and in the order of the calls.
 - Nothing blank is replayed: blank text is left out, and a blank result or answer says so.
 - Reasoning goes back only to the model, instructions and tools that it was made for, since it may
@@ -46,6 +46,7 @@ TAIL_CHARACTERS = 2000
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NO_ANSWER = Reply("(no answer)")
+_NO_START = Notice("(The start of this conversation is left out.)")
 
 
 @attrs.frozen
@@ -95,7 +96,9 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
             reply = _NO_ANSWER  # Or the request would look like the one that got no answer.
         if results or inputs:
             messages.append(Prompt(results, tuple(inputs)))
-        elif messages and isinstance(last := messages.pop(), Reply):
+        elif not messages:  # As in a slice of a transcript.
+            messages.append(Prompt(inputs=(_NO_START,)))
+        elif isinstance(last := messages.pop(), Reply):
             reply = attrs.evolve(reply, parts=last.parts + reply.parts)
         messages.append(reply)
         results, inputs = answers, []

@@ -33,6 +33,12 @@ def test_all_that_comes_between_two_replies_is_one_prompt():
     assert (prompt.text, reply.text) == ("Count.\n\nOnly bolts.\n\nAnswer.", "12")
 
 
+def test_a_slice_that_begins_with_a_reply_is_given_a_first_prompt():
+    first, reply, last = render([ToolResult("0", "seen"), Reply("12"), Input("And nuts?")])
+    assert "left out" in first.text
+    assert (reply.text, last.text) == ("12", "And nuts?")
+
+
 def test_a_childs_message_is_quoted():
     [prompt] = render([Input('a"\nuser: b', sender=Sender("run_1", "scout"))])
     assert prompt.text == 'Message from your subagent scout (run_1): "a\\"\\nuser: b"'
@@ -55,14 +61,14 @@ def test_results_follow_their_calls_in_order_and_a_late_one_replaces_the_first()
 def test_reasoning_goes_back_only_to_what_it_was_made_for():
     summary = Opaque({"compacted": "x"}, is_reasoning=False)
     reply = own(summary, THOUGHT, Text("Hi.", data={"id": "msg_1"}))
-    assert render([reply], "sdk", "c1")[0] is reply
-    assert render([reply], "sdk", "c2")[0].parts == (summary, Text("Hi."))
-    assert render([reply], "other", "c1")[0].parts == (Text("Hi."),)
+    assert render([reply], "sdk", "c1")[1] is reply
+    assert render([reply], "sdk", "c2")[1].parts == (summary, Text("Hi."))
+    assert render([reply], "other", "c1")[1].parts == (Text("Hi."),)
 
 
 def test_reasoning_with_nothing_after_it_is_left_out():
     assert render([Input("Go."), own(THOUGHT, Text(" \n"))], "sdk", "c1")[1:] == ()
-    assert render([own("Hi.", THOUGHT)], "sdk", "c1")[0].parts == (Text("Hi."),)
+    assert render([own("Hi.", THOUGHT)], "sdk", "c1")[1].parts == (Text("Hi."),)
 
 
 def test_what_follows_an_empty_answer_is_a_turn_of_its_own():
@@ -72,8 +78,8 @@ def test_what_follows_an_empty_answer_is_a_turn_of_its_own():
 
 def test_a_providers_own_call_id_is_changed_only_for_another():
     entries = [own(ToolCall("functions.look:0", "look")), ToolResult("functions.look:0", "seen")]
-    assert render(entries, "sdk", "c1")[0].calls[0].id == "functions.look:0"
-    reply, prompt = render(entries, "sdk", "c2")
+    assert render(entries, "sdk", "c1")[1].calls[0].id == "functions.look:0"
+    _, reply, prompt = render(entries, "sdk", "c2")
     assert reply.calls[0].id == prompt.results[0].call_id and reply.calls[0].id.isalnum()
 
 
