@@ -20,6 +20,7 @@ from kedi_actors.loop.step import Draft, is_answer
 from kedi_actors.loop.values import Request, Setup, ToolSpec, Worker
 from kedi_actors.policy.approval import Risk
 from kedi_actors.transcript import Reply, ToolCall, ToolResult
+from kedi_actors.transcript.entries import finish_for
 
 T = TypeVar("T")
 
@@ -124,6 +125,8 @@ class Turn:
                 reply = await call()
                 if not isinstance(reply, Reply):
                     raise TypeError(f"the adapter gave a {type(reply).__name__}, not a Reply")
+                if finish_for(reply.finish) != reply.finish:
+                    raise TypeError(f"{reply.finish!r} is not a Finish. Pass it to finish_for.")
             except Exception as error:
                 known = error if isinstance(error, ProviderError) else None
                 cause = (known and known.__cause__) or error

@@ -12,7 +12,14 @@ from kedi_actors import (
     SubagentFailed,
     SubagentUsageLimits,
 )
-from kedi_actors.adapter import AgentAdapter, ProviderError, Reply, ToolCall, ToolResult
+from kedi_actors.adapter import (
+    AgentAdapter,
+    ModelAdapter,
+    ProviderError,
+    Reply,
+    ToolCall,
+    ToolResult,
+)
 from tests.actors.tools import settle
 
 
@@ -170,3 +177,12 @@ async def test_a_session_token_is_kept_for_its_own_adapter_and_not_for_a_copy():
         await (await job.follow_up("Two.")).wait()
         await (await agents.start("worker", "Two, elsewhere.", history=history)).wait()
     assert sessions == [None, "session 1", None]
+
+
+async def test_a_providers_own_word_for_a_finish_is_refused_with_the_remedy():
+    class Careless(ModelAdapter):
+        async def respond(self, request):
+            return Reply("Hi.", finish="end_turn")
+
+    with pytest.raises(SubagentFailed, match=r"'end_turn' is not a Finish.*finish_for"):
+        await Careless().invoke("Go.")
