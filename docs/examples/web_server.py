@@ -1,121 +1,150 @@
-"""A web server that streams a task's events, takes a redirect, and stops when its client leaves.
+"""A chat backend: one session for each user, with streamed text, corrections and a Stop button.
 
     uv run docs/examples/web_server.py
-    curl -N -d 'Plan the release.' localhost:8000/tasks
-    curl -d 'Just the restores.' localhost:8000/tasks/RUN_ID/redirect     # in another terminal
+    curl -N localhost:8000/ada/feed                  # Watch this, and in another terminal:
+    curl -d 'Tell me about Trio.' localhost:8000/ada/say
+    curl -d 'I meant asyncio.' localhost:8000/ada/correct
+    curl -X POST localhost:8000/ada/stop
+    curl -d 'Research nurseries.' localhost:8000/ada/say
+    curl -N localhost:8000/ada/replies               # Each whole answer, or its error.
+    curl localhost:8000/ada/history
 
-It listens on loopback only and has no authentication.
+With `--state FILE`, chats outlast a restart. It listens on loopback only and has no authentication:
+a real server would take the user's name from a login, and not from the path.
 """
 
 import argparse
 import asyncio
+import contextlib
 import json
 import socket
 
 import attrs
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from kedi_actors import (
-    AgentEventChannel,
-    KediError,
-    KediRuntime,
-    Profile,
-    observe_agent_events,
-    tool,
-)
+from kedi_actors import KediError, KediRuntime, Profile, current_run, tool
+from kedi_actors.testing import ScriptedModel, call
 
 
 @tool(risk="read_only")
-async def search_archive() -> str:
-    """Search the archive. This is slow."""
-    print("search_archive has started", flush=True)
-    try:
-        await asyncio.sleep(60)
-    finally:
-        print("search_archive has stopped", flush=True)
-    return "Nothing relevant."
+async def search_notes() -> str:
+    """Search the user's notes. This is slow."""
+    await asyncio.sleep(2)
+    return f"{current_run().deps} has three notes on that."
 
 
-class TaskStream(Response):
-    """A response of JSON lines that owns one task, so neither outlives the other."""
-
-    def __init__(self, state, task):
-        self.runtime, self.jobs, self.task = state.runtime, state.jobs, task
-
-    async def __call__(self, scope, receive, send):
-        async def write(record):
-            line = json.dumps(record).encode() + b"\n"
-            await send({"type": "http.response.body", "body": line, "more_body": True})
-
-        async def respond():
-            headers = [(b"content-type", b"application/x-ndjson")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            events = AgentEventChannel()
-            async with asyncio.TaskGroup() as group:
-                outcome = group.create_task(self.run(events))
-                async for event in events:
-                    await write({"event": type(event).__name__, **attrs.asdict(event)})
-            await write(outcome.result())
-            await send({"type": "http.response.body"})
-
-        async with asyncio.TaskGroup() as group:
-            responding = group.create_task(respond())
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            responding.cancel()  # That leaves the scope in `run`, which tears the tree down.
-
-    async def run(self, events):
-        try:
-            async with observe_agent_events(events, tools=True), self.runtime.subagents() as agents:
-                job = await agents.start("researcher", self.task)
-                self.jobs[job.run_id] = job
-                try:
-                    return {"result": (await job.wait()).output}
-                finally:
-                    del self.jobs[job.run_id]
-        except KediError as error:
-            return {"error": str(error)}
+PROFILES = [
+    Profile(
+        "chat",
+        instructions="You chat. Give research to the researcher in the background, and don't wait.",
+        subagents=["researcher"],
+    ),
+    Profile("researcher", description="Searches the user's notes.", tools=[search_notes]),
+]
 
 
-async def start(request):
-    return TaskStream(request.app.state, (await request.body()).decode(errors="replace"))
+async def stand_in(request):
+    """Plays both models when there is no `--model`. It only quotes what it was sent."""
+    last = request.messages[-1]
+    if "search_notes" in request.tools:
+        return last.text if request.results else call("search_notes")
+    if last.text.lower().startswith("research"):
+        return call("delegate_task", subagent="researcher", task=last.text, background=True)
+    answer = "The researcher is on it." if last.kind == "result" else f"I was told: {last.text}"
+    for word in answer.split(" "):
+        request.write(f"{word} ")
+        await asyncio.sleep(0.05)
+    return f"{answer} "
 
 
-async def redirect(request):
-    message = (await request.body()).decode(errors="replace")
-    job = request.app.state.jobs.get(request.path_params["run_id"])
-    if job is None:
-        return JSONResponse({"error": "No such task is running."}, 404)
-    try:
-        receipt = await job.send(message, interrupt=True)
-    except KediError as error:
-        return JSONResponse({"error": str(error)}, 400)
+async def session_of(request):
+    user = request.path_params["user"]
+    return await request.app.state.agents.session("chat", key=user, deps=user, stream=True)
+
+
+async def say(request):
+    """Begin a turn, or add to the one that is running. `/correct` cuts that one off instead."""
+    session, message = await session_of(request), (await request.body()).decode(errors="replace")
+    interrupt = request.url.path.endswith("/correct")
+    receipt = await session.send(message, interrupt=interrupt, keep_children=interrupt)
     return JSONResponse(attrs.asdict(receipt), 409 if receipt.status == "rejected" else 202)
+
+
+async def stop(request):
+    return JSONResponse({"stopped": await (await session_of(request)).stop()})
+
+
+async def history(request):
+    return Response((await session_of(request)).transcript.to_json(), media_type="application/json")
+
+
+async def feed(request):
+    """Text as it's generated. A client that leaves stops nothing, and can come back for more."""
+    deltas = (await session_of(request)).stream()
+    return json_lines(attrs.asdict(delta) async for delta in deltas)
+
+
+async def replies(request):
+    return json_lines(outcomes(await session_of(request)))
+
+
+async def outcomes(session):
+    while session.status != "closed":
+        try:
+            yield {"answer": (await session.reply()).output}
+        except KediError as error:
+            yield {"error": str(error)}
+
+
+def json_lines(records):
+    lines = (json.dumps(record) + "\n" async for record in records)
+    return StreamingResponse(lines, media_type="application/x-ndjson")
+
+
+async def explain(request, error):
+    status = 400 if isinstance(error, ValueError) else 409
+    return JSONResponse({"error": str(error)}, status)
+
+
+class Server(uvicorn.Server):
+    """uvicorn waits for open responses, so the scope closes first, which ends every feed."""
+
+    async def startup(self, sockets=None):
+        self.stack, state = contextlib.AsyncExitStack(), self.config.app.state
+        state.agents = await self.stack.enter_async_context(state.runtime.subagents())
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets=None):
+        await self.stack.aclose()
+        await super().shutdown(sockets)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--model", default="offline")
+    parser.add_argument("--model", default=ScriptedModel(stand_in))
+    parser.add_argument("--state", metavar="FILE")
     parser.add_argument("--port", type=int, default=8000)
     options = parser.parse_args()
 
-    app = Starlette(
-        routes=[
-            Route("/tasks", start, methods=["POST"]),
-            Route("/tasks/{run_id}/redirect", redirect, methods=["POST"]),
-        ]
-    )
-    app.state.jobs = {}
+    routes = [
+        Route("/{user}/say", say, methods=["POST"]),
+        Route("/{user}/correct", say, methods=["POST"]),
+        Route("/{user}/stop", stop, methods=["POST"]),
+        Route("/{user}/replies", replies),
+        Route("/{user}/feed", feed),
+        Route("/{user}/history", history),
+    ]
+    app = Starlette(routes=routes, exception_handlers={KediError: explain})
     app.state.runtime = KediRuntime(
-        [Profile("researcher", tools=[search_archive])], model=options.model
+        PROFILES, model=options.model, subagent_state_path=options.state
     )
     with socket.create_server(("127.0.0.1", options.port)) as listener:
-        print(f"Model {options.model}, on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=0)
-        uvicorn.Server(config).run([listener])
+        print(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
 if __name__ == "__main__":

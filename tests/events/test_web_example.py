@@ -1,43 +1,92 @@
+import contextlib
 import http.client
 import json
 import signal
 
+from kedi_actors import Transcript
 from tests.programs import finish, start_program
 
-
-def post(address, path, body):
-    connection = http.client.HTTPConnection(address, timeout=30)
-    connection.request("POST", path, body, {"Connection": "close"})
-    return connection.getresponse()
+LONG = "Tell me " + "more and " * 200
 
 
-def test_the_web_server_streams_takes_a_redirect_and_tears_down_on_disconnect():
-    server = start_program("""
+@contextlib.contextmanager
+def serving(state):
+    server = start_program(f"""
         import runpy, sys
-        sys.argv[1:] = ["--port", "0"]
+        sys.argv[1:] = ["--port", "0", "--state", {str(state)!r}]
         runpy.run_path("docs/examples/web_server.py", run_name="__main__")
     """)
     try:
-        address = server.stdout.readline().strip().rpartition("//")[2]
-        with post(address, "/tasks", "Plan the release.") as stream:
-            path = f"/tasks/{json.loads(stream.readline())['run_id']}/redirect"
-            assert server.stdout.readline() == "search_archive has started\n"
-            with post(address, path, "Just the restores.") as receipt:
-                assert json.load(receipt)["status"] == "interrupt_requested"
-            *_, ending, outcome = map(json.loads, stream)
-        assert server.stdout.readline() == "search_archive has stopped\n"
-        assert (ending["state"], ending["revision"]) == ("completed", 1)
-        assert "Just the restores." in outcome["result"]
-
-        with post(address, "/tasks", " ") as stream:
-            assert "isn't blank" in json.load(stream)["error"]
-
-        with post(address, "/tasks", "Plan another."):
-            assert server.stdout.readline() == "search_archive has started\n"
-        assert server.stdout.readline() == "search_archive has stopped\n"
-        with post(address, path, "Hello?") as refusal:
-            assert refusal.status == 404
+        yield Client(server.stdout.readline().strip().rpartition("//")[2])
     finally:
         server.send_signal(signal.SIGTERM)
         done = finish(server)
     assert done.stderr == ""
+
+
+class Client:
+    def __init__(self, address):
+        self._address = address
+
+    def open(self, method, path, body=None):
+        connection = http.client.HTTPConnection(self._address, timeout=30)
+        connection.request(method, path, body, {"Connection": "close"})
+        return connection.getresponse()
+
+    def post(self, path, body=None):
+        with self.open("POST", path, body) as response:
+            return json.load(response)
+
+    def history(self, user):
+        with self.open("GET", f"/{user}/history") as response:
+            return Transcript.from_json(response.read())
+
+
+def answer(replies):
+    return json.loads(replies.readline())["answer"].strip()
+
+
+def read_until(feed, is_last):
+    """The text of the deltas up to the one that is the last."""
+    said = ""
+    for delta in map(json.loads, feed):
+        said += delta["text"]
+        if is_last(delta):
+            return said
+    raise AssertionError(f"The feed ended after {said!r}.")
+
+
+def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(tmp_path):
+    with serving(tmp_path / "chats.json") as client:
+        feed, replies = client.open("GET", "/ada/feed"), client.open("GET", "/ada/replies")
+        client.post("/ada/say", "Research nurseries.")
+        assert answer(replies) == "The researcher is on it."
+
+        client.post("/ada/say", LONG)
+        read_until(feed, lambda delta: "more" in delta["text"])
+        assert client.post("/ada/correct", "Less.")["status"] == "interrupt_requested"
+        read_until(feed, lambda delta: delta["abandoned"])
+        assert read_until(feed, lambda delta: "Less." in delta["text"]) == "I was told: Less. "
+
+        client.post("/bo/say", "Hello.")
+        while "ada has three notes" not in str(client.history("ada")):
+            answer(replies)
+
+        with client.open("GET", "/bo/feed") as other:
+            read_until(other, lambda delta: "Hello." in delta["text"])
+            client.post("/bo/say", LONG)
+            read = read_until(other, lambda delta: "more" in delta["text"])
+            assert client.post("/bo/stop") == {"stopped": True}
+            read += read_until(other, lambda delta: delta["abandoned"])
+        assert "isn't blank" in client.post("/bo/say", " ")["error"]
+    with feed, replies:  # They were open as the server stopped, and have ended properly.
+        assert b"Hello" not in feed.read() + replies.read()
+
+    with serving(tmp_path / "chats.json") as client:
+        client.post("/bo/say", "Carry on.")
+        with client.open("GET", "/bo/replies") as replies:
+            assert answer(replies) == "I was told: Carry on."
+        history = client.history("bo")
+    [cut_off] = [entry for entry in history if getattr(entry, "finish", None) == "cut_off"]
+    assert read == cut_off.text
+    assert "nurseries" not in str(history)
