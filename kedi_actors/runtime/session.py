@@ -22,7 +22,13 @@ from kedi_actors.actors.lifecycle import State, Tie
 from kedi_actors.actors.mailbox import Mailbox, Receipt, Reference
 from kedi_actors.actors.task import Task
 from kedi_actors.bridge.ledger import Work
-from kedi_actors.errors import KediError, ScopeClosed, SubagentCancelled, SubagentError
+from kedi_actors.errors import (
+    BudgetExceeded,
+    KediError,
+    ScopeClosed,
+    SubagentCancelled,
+    SubagentError,
+)
 from kedi_actors.log import logger
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import TextReader
@@ -211,6 +217,8 @@ class SessionActor:
     _seen: int = 0
     """How many letters had been admitted when the last turn began or was stopped."""
     _owner_spoke: bool = False
+    _is_spent: bool = False
+    """Whether the last turn passed a limit. Then news would only fail another, so it waits."""
     _stopped: Run | None = None
     _stop: KediError | None = None
     _replies: collections.deque[SubagentResult | KediError] = attrs.Factory(
@@ -352,6 +360,8 @@ class SessionActor:
             self._notify()
 
     def _is_due(self) -> bool:
+        if self._is_spent and not self._owner_spoke:
+            return False
         started = list(self.children.started.items()) if self.children else []
         has_news = len(self.mailbox) > 0 and self.mailbox.admitted > self._seen
         return has_news or any(run.outcome and not told for run, told in started)
@@ -387,6 +397,7 @@ class SessionActor:
             except KediError as error:
                 error.transcript, outcome = outcome.transcript, error
         self._turn, self._last_revision = None, run.revision
+        self._is_spent = isinstance(outcome, BudgetExceeded)
         self.turns.forget_ended()
         if isinstance(outcome, SubagentCancelled) and (run is self._stopped or self.closed):
             self._stop = outcome

@@ -335,3 +335,17 @@ async def test_a_stream_can_end_with_the_turn_however_that_ends():
             nursery.start_soon(session.stop)
             assert [delta async for delta in session.stream(until_idle=True)] == []
     assert [delta.text async for delta in early] == ["One."]
+
+
+async def test_news_that_comes_after_a_limit_was_passed_waits_for_the_owner(autojump_clock):
+    limits = SubagentUsageLimits(request_limit=2)
+    runtime, model, _ = with_researcher(
+        [RESEARCH] * 2, call("list_subagents"), echo, researcher=[after(1, "Found.")], limits=limits
+    )
+    async with runtime.subagents() as agents:
+        session = await agents.session("chat")
+        with pytest.raises(BudgetExceeded):
+            await ask(session, "Go.")
+        await trio.sleep(10)
+        assert await ask(session, "Well?") == "Well?"
+    assert "\n".join(model.requests[-1].user_texts).count("Found.") == 2
