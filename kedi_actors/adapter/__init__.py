@@ -14,10 +14,12 @@ from kedi_actors.bridge.sides import Side
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.errors import describe
 from kedi_actors.loop.retries import ProviderError
-from kedi_actors.loop.turn import Turn
+from kedi_actors.loop.turn import OwnAgent, Turn
 from kedi_actors.loop.values import (
+    AgentTool,
     CallerCancelled,
     Capabilities,
+    NeedsApproval,
     Request,
     Setup,
     ToolSpec,
@@ -53,6 +55,7 @@ __all__ = [
     "RESULT_TOOL",
     "Adapter",
     "AgentAdapter",
+    "AgentTool",
     "Attachment",
     "CallerCancelled",
     "Capabilities",
@@ -64,8 +67,10 @@ __all__ = [
     "Message",
     "ModelAdapter",
     "ModelName",
+    "NeedsApproval",
     "Notice",
     "Opaque",
+    "OwnAgent",
     "Part",
     "Peer",
     "Prompt",

@@ -50,7 +50,7 @@ INSTRUCTIONS = (
 class SummaryStep:
     """Takes the place of the request step for one request that isn't part of the conversation."""
 
-    _step: RequestStep
+    step: RequestStep
     _prompt: Notice
     summary: str = ""
     overflowed: bool = False
@@ -60,17 +60,17 @@ class SummaryStep:
         return Draft(INSTRUCTIONS, (Prompt(inputs=inputs),), inputs, (), False)
 
     async def begin(self, input_ids: Sequence[str] | None) -> None:
-        await self._step.begin(None)
+        await self.step.begin(None)
 
     async def finish(self, reply: Reply, *, aside: bool = False) -> Reply:
         # Half a summary is better than none, so it isn't judged.
-        reply = await self._step.finish(Reply(reply.texts, reply.tokens), aside=True)
+        reply = await self.step.finish(Reply(reply.texts, reply.tokens), aside=True)
         self.summary = reply.text
         return reply
 
     async def fail(self, kind: str, error: ProviderError | None, forced: bool | None) -> bool:
         self.overflowed = error is not None and error.is_overflow
-        return await self._step.fail(kind, error, None)
+        return await self.step.fail(kind, error, None)
 
     async def has_input(self) -> bool:
         return False

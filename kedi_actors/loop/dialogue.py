@@ -13,11 +13,10 @@ from kedi_actors.errors import BudgetExceeded, CleanupTimeout, InvalidResult, Un
 from kedi_actors.loop.attempt_view import AttemptView
 from kedi_actors.loop.compactor import Compactor, SummaryStep
 from kedi_actors.loop.context import RunContext
+from kedi_actors.loop.review import written
 from kedi_actors.loop.step import RequestStep
 from kedi_actors.schemas import Checked, Mismatch, Runaway
 from kedi_actors.transcript import RESULT_TOOL, Reply
-
-REPAIRS = 2
 
 
 class Agent(Protocol):
@@ -41,14 +40,13 @@ class Dialogue:
     _agent: Agent
     _reminded: bool = False
     _nudged: bool = False
-    _repairs: int = 0
 
     async def run(self) -> Checked | None:
         """The result, which must be published before any checkpoint. None if it was stopped."""
         attempt, step = self._attempt, self._step
         while not attempt.fence.cause:
             step.pass_over_answer()
-            step.starting_over = False
+            step.starting_over, step.verdict = False, None
             if step.needs_room:
                 step.needs_room = False
                 await Compactor(self._run, step, self._agent.take_turn).make_room()
@@ -74,7 +72,8 @@ class Dialogue:
         attempt = self._attempt
         if attempt.mailbox or not self._all_observed():
             return None
-        if not (result := await self._validate(answer) if self._run.output else self._read(answer)):
+        is_checked = self._run.output or self._step.verdict
+        if not (result := await self._validate(answer) if is_checked else self._read(answer)):
             return None
         await self._agent.join_children()
         # No checkpoint from here on: a message is either seen now or refused as `task_finished`.
@@ -113,21 +112,22 @@ class Dialogue:
         return None
 
     async def _validate(self, answer: Reply) -> Checked | None:
-        run = self._run
-        assert run.output
-        final, calls = answer.final_text, answer.calls
-        written = calls[-1].arguments_json if calls else final.text if final else ""
+        run, step = self._run, self._step
         try:
-            return await run.output.check(written)
+            if isinstance(step.verdict, Mismatch):
+                raise step.verdict
+            if step.verdict or not run.output:
+                return step.verdict
+            return await run.output.check(written(answer))
         except Runaway as error:
             raise self._invalid(error, "Simplify the schema.") from None
         except Mismatch as error:
             self._attempt.fence.check()
             how = f", and call {RESULT_TOOL}" if run.current_offer().has_result_tool else ""
             self._step.respond_to_answer(f"Your result was not accepted. Repair it{how}:\n{error}")
-            if self._repairs == REPAIRS or not self._can_ask_again():
+            if step.repairs >= step.most_repairs or not self._can_ask_again():
                 raise self._invalid(error, "Simplify the schema or clarify the task.") from None
-            self._repairs += 1
+            step.repairs += 1
             return None
 
     def _invalid(self, error: Exception, remedy: str) -> InvalidResult:

@@ -23,6 +23,7 @@ from kedi_actors.loop.meter import Meter
 from kedi_actors.loop.retries import ProviderError
 from kedi_actors.loop.values import ToolSpec
 from kedi_actors.policy.budgets import estimate_tokens
+from kedi_actors.schemas import Checked, Mismatch
 from kedi_actors.transcript import (
     RESULT_TOOL,
     Input,
@@ -39,6 +40,7 @@ from kedi_actors.transcript import (
 from kedi_actors.transcript.compaction import size
 from kedi_actors.transcript.rendering import RESULT_BYTES, with_input_apart, without_attachments
 
+REPAIRS = 2
 MALFORMED_CALLS = 2
 OVERFLOWS = 3
 FULL = 0.8
@@ -84,6 +86,10 @@ class RequestStep:
     _meter: Meter
     answer: Reply | None = None
     """The last reply, for as long as it stands as the model's answer."""
+    verdict: Checked | Mismatch | None = None
+    """What an application's own agent made of that answer."""
+    repairs: int = 0
+    most_repairs: int = REPAIRS
     starting_over: bool = False
     needs_room: bool = False
     """It started over so that the conversation can be compacted."""

@@ -4,7 +4,7 @@ It holds no state of the run. Each method carries its question to the attempt, f
 another process, so whatever an adapter is doing when it's cancelled, nothing is lost with it.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,11 @@ from kedi_actors.bridge.host import Host
 from kedi_actors.bridge.service import Serve
 from kedi_actors.loop.attempt_view import Backing, Stop
 from kedi_actors.loop.retries import ProviderError
+from kedi_actors.loop.review import Review
 from kedi_actors.loop.step import Draft, is_answer
-from kedi_actors.loop.values import Request, Setup, ToolSpec, Worker
+from kedi_actors.loop.values import AgentTool, Request, Setup, ToolSpec, Worker
 from kedi_actors.policy.approval import Risk
+from kedi_actors.schemas import Checked
 from kedi_actors.transcript import Reply, ToolCall, ToolResult
 from kedi_actors.transcript.entries import finish_for
 
@@ -41,7 +43,9 @@ class Requests(Protocol):
 class Calls(Protocol):
     """See `CallRunner`."""
 
-    async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]: ...
+    async def run(
+        self, calls: Sequence[ToolCall], own: Mapping[str, AgentTool] = ...
+    ) -> list[ToolResult]: ...
     async def approve(self, call: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult: ...
     def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None: ...
     def use_worker(self, worker: Worker) -> None: ...
@@ -74,6 +78,44 @@ class RunFacts:
         return self._cwd or Path.cwd()
 
 
+@attrs.frozen
+class OwnAgent:
+    """What a turn has besides, if its adapter runs an application's own agent."""
+
+    deps: Any = attrs.field(repr=False)
+    _host: Host
+    _calls: Calls
+    _review: Review
+
+    @property
+    def is_of_own_type(self) -> bool:
+        """Whether the run was asked for the adapter's `output_type`."""
+        return self._review.is_of_own_type
+
+    @property
+    def repairs(self) -> int:
+        """How many answers have been turned down."""
+        return self._review.repairs
+
+    def run_calls(
+        self, calls: Sequence[ToolCall], own: Mapping[str, AgentTool]
+    ) -> Awaitable[list[ToolResult]]:
+        """As `Turn.run_calls`. `own` has those of them that are the agent's, by their ids."""
+        return self._host.call(self._calls.run, calls, own)
+
+    def read_answer(self) -> Awaitable[Checked | None]:
+        """The answer as a value. On None it doesn't fit, and the adapter need only return."""
+        return self._host.call(self._review.read)
+
+    def accept(self, read: Checked, output: object) -> None:
+        """Have `output` be the result, in place of what was read."""
+        self._host.tell(self._review.accept, read, output)
+
+    def refuse(self, objection: str, repairs: int) -> None:
+        """Ask for a repair, or fail the run if it has had that many."""
+        self._host.tell(self._review.refuse, objection, repairs)
+
+
 @attrs.define(eq=False)
 class Turn:
     """One call of an adapter, which lasts until the model has answered.
@@ -90,6 +132,7 @@ class Turn:
     _requests: Requests
     _calls: Calls
     _backing: Backing
+    own: OwnAgent | None = None
 
     async def next_request(self) -> Request:
         """Wait for a slot, and return what to send. Asking again takes in newer input."""

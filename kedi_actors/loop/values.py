@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
+from kedi_actors.policy.approval import Risk
 from kedi_actors.redaction import redact
 from kedi_actors.text import json_line
 from kedi_actors.transcript import Attachment, Input, Message, Notice
@@ -106,6 +107,29 @@ class Request:
     """What the adapter's `connect` returned."""
     on_text: Callable[[str], None] | None = attrs.field(default=None, repr=False)
     """If the run is streamed, call it with each piece of the reply's text, never reasoning."""
+
+
+class AgentTool(Protocol):
+    """One call to a tool of an application's own agent. Its coroutines run on asyncio."""
+
+    @property
+    def risk(self) -> Risk: ...
+    @property
+    def alone(self) -> bool: ...
+    @property
+    def parameters(self) -> dict[str, Any]: ...
+
+    async def check(self, written: dict[str, Any], risk: Risk) -> dict[str, Any]:
+        """The validated arguments, which are then put before the approvals at this risk."""
+
+    async def run(self, arguments: dict[str, Any]) -> object: ...
+
+
+class NeedsApproval(BaseException):
+    """From `AgentTool.run`: nothing was done, and the call has to be approved as `sensitive`.
+
+    It isn't an `Exception`, since any of those is the call's result.
+    """
 
 
 class CallerCancelled(Exception):

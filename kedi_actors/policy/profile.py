@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -39,7 +39,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def _functions(functions: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
+def _functions(functions: Iterable[Any]) -> tuple[Any, ...]:
     return _listed("tools", functions)
 
 
@@ -84,9 +84,7 @@ class Profile:
     model: object = attrs.field(default=None, kw_only=True)
     instructions: str = attrs.field(default="", kw_only=True)
     settings: Mapping[str, Any] = attrs.field(default=None, kw_only=True, converter=_frozen)
-    tools: tuple[Callable[..., Any], ...] = attrs.field(
-        default=(), kw_only=True, converter=_functions
-    )
+    tools: tuple[Any, ...] = attrs.field(default=(), kw_only=True, converter=_functions)
     mcp: tuple[McpServer, ...] = attrs.field(default=(), kw_only=True, converter=_servers)
     skills: tuple[str | os.PathLike[str], ...] = attrs.field(
         default=(), kw_only=True, converter=_folders

@@ -30,6 +30,10 @@ class Backend(abc.ABC):
     capabilities = Capabilities()
     takes_model = True
     """False if its agent has its own: a profile can't name one, and a default is ignored."""
+    has_own_agent = False
+    """Whether it runs an application's agent, with tools of its own. Turns then have `own`."""
+    output_type: object = None
+    """That agent's, for a profile that names none."""
     has_shell = False
     """Whether its agent can run commands here, and so is told where a skill's scripts are."""
     manages_context = False

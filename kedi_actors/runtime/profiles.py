@@ -75,7 +75,8 @@ class ResolvedProfile:
 
     @property
     def has_own_tools(self) -> bool:
-        return bool(self.profile.tools or self.profile.mcp or self.profile.skills)
+        profile = self.profile
+        return bool(profile.tools or profile.mcp or profile.skills or self.backend.has_own_agent)
 
     def ceiling_below(self, above: Ceiling) -> Ceiling:
         """For a run that is about to start. A link in its cwd may have moved since the last one."""
@@ -229,7 +230,7 @@ def _resolve(
     profile: Profile, children: dict[str, ResolvedProfile], defaults: Defaults, state: RuntimeState
 ) -> ResolvedProfile:
     # These load pydantic, which `import kedi_actors` shouldn't have to wait for.
-    from kedi_actors.tools import delegation, native, pages
+    from kedi_actors.tools import agent_tool, delegation, native, pages
     from kedi_actors.tools.builtin import builtin
     from kedi_actors.tools.host_tool import HostTool
     from kedi_actors.tools.mcp.source import McpSource
@@ -259,7 +260,9 @@ def _resolve(
     if can.supports_tools:
         tools.append(builtin(pages.read_tool_result))
     named = model if isinstance(model, str) else str(backend.identify(model))
-    toolbox = Toolbox(tuple(tools), instructions, named, backend.uses_result_tool, native.gate)
+    toolbox = Toolbox(
+        tuple(tools), instructions, named, backend.uses_result_tool, native.gate, agent_tool.run
+    )
     path = state.state_path
     return ResolvedProfile(
         profile=profile,
@@ -276,7 +279,7 @@ def _resolve(
             skill_paths=skill_paths,
         ),
         is_local=local is not None,
-        output=output_for(profile.output_type, None),
+        output=output_for(profile.output_type or backend.output_type, None),
         children=children,
         as_child=RunConfig(
             toolbox.adding(delegation.child_tools() if can.supports_tools else ()),

@@ -32,17 +32,18 @@ from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.conversation import COMPLETED, WRAPPED_UP, Conversation
 from kedi_actors.loop.dialogue import Dialogue
 from kedi_actors.loop.meter import Meter
+from kedi_actors.loop.review import Review
 from kedi_actors.loop.slots import Age
 from kedi_actors.loop.step import RequestStep
 from kedi_actors.loop.stream import TextReader, TextStream
-from kedi_actors.loop.turn import RunFacts, Turn
+from kedi_actors.loop.turn import OwnAgent, RunFacts, Turn
 from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.state import TaskStatistics
-from kedi_actors.schemas import Checked, Output
+from kedi_actors.schemas import Checked, Output, output_for
 from kedi_actors.tools import fates
 from kedi_actors.tools.call import Children, ToolContext
 from kedi_actors.tools.runner import CallRunner
@@ -330,6 +331,10 @@ class RunJob:
         turn = Turn(
             facts, connection.setup, connection.value, connection.host, step, calls, attempt
         )
+        if profile.backend.has_own_agent:
+            reviewed = step.step if isinstance(step, SummaryStep) else step
+            review = Review(context, reviewed, output_for(profile.backend.output_type, None))
+            turn.own = OwnAgent(self.run.deps, connection.host, calls, review)
         return profile.backend.drive(turn)
 
     def _close_attempt(self) -> None:

@@ -35,6 +35,9 @@ class _Rules(Protocol):
 
     def load(self, result: str) -> object: ...
 
+    def dump(self, output: object, written: Any) -> Any:
+        """The `final_result` of `output`. `written` is the JSON that it came from."""
+
 
 @attrs.frozen(eq=False)
 class Output:
@@ -56,6 +59,10 @@ class Output:
         """Validate an envelope, or raise `Mismatch` or `Runaway`. Not always a checkpoint."""
         task_summary, result = unwrap(answer)
         return Checked(task_summary, *await self._rules.check(result))
+
+    def revised(self, checked: Checked, output: object) -> Checked:
+        """`checked`, once a validator has made `output` of it."""
+        return Checked(checked.task_summary, self._rules.dump(output, checked.final_result), output)
 
     def load(self, final_result: object) -> object:
         """Rebuild `output` from a stored result. Raises `Mismatch` if the type no longer fits."""

@@ -40,5 +40,8 @@ class SchemaRules:
         result = await self.accept(result, "final_result")
         return json.loads(result), self.load(result)
 
+    def dump(self, output: object, written: Any) -> Any:
+        return output
+
     def load(self, result: str) -> object:
         return json.loads(result)

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 import pydantic
 
 from kedi_actors.errors import ProfileError
+from kedi_actors.loaded import is_model_retry
 from kedi_actors.schemas.envelope import embed, wrap
 from kedi_actors.schemas.mending import ROUNDS, Path, mended
 from kedi_actors.schemas.verdicts import Mismatch, Runaway, gist
+from kedi_actors.text import shorten
 
 T = TypeVar("T")
 
@@ -65,13 +67,16 @@ class TypeRules:
     async def check(self, result: str) -> tuple[Any, Any]:
         with _verdicts():
             result, output = accept(self._adapter.validate_json, result, self.schema)
+        return self.dump(output, json.loads(result)), output
+
+    def dump(self, output: object, written: Any) -> Any:
         # The dump pins down defaults and coercions, but some types don't survive one (secrets,
         # excluded fields, one-way validators). For those, keep what the model sent.
         with suppress(Exception):
             dump = self._adapter.dump_json(output, by_alias=True, round_trip=True, warnings="error")
             if self.load(dump.decode()) == output:
-                return json.loads(dump, parse_constant=str), output
-        return json.loads(result), output
+                return json.loads(dump, parse_constant=str)
+        return written
 
     def load(self, result: str) -> object:
         with _verdicts():
@@ -86,3 +91,7 @@ def _verdicts() -> Iterator[None]:
         raise Mismatch.of((each["loc"], each["msg"]) for each in error.errors()) from None
     except RecursionError:
         raise Runaway("A validator of output_type recursed without end.") from None
+    except Exception as error:
+        if is_model_retry(error):
+            raise Mismatch(shorten(str(error), 2048)) from None
+        raise

@@ -12,10 +12,11 @@ from kedi_actors.errors import KediError, ProfileError
 from kedi_actors.loop.values import RunInfo
 from kedi_actors.policy.approval import RISKS, Risk
 from kedi_actors.tools.call import current_call
+from kedi_actors.tools.foreign import is_foreign
 
 P = ParamSpec("P")
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F")
 
 Classifier: TypeAlias = Callable[[dict[str, Any]], Risk]
 
@@ -79,7 +80,7 @@ def tool(
     parallel: bool = ...,
 ) -> Callable[[F], F]: ...
 def tool(
-    fn: Callable[..., Any] | None = None,
+    fn: Any = None,
     *,
     risk: Risk | Classifier = "mutating",
     library: Library | None = None,
@@ -102,9 +103,9 @@ def tool(
         raise ProfileError(f"parallel must be True or False, not {parallel!r}.")
     if fn is None:
         return functools.partial(tool, risk=risk, library=library, parallel=parallel)
-    if not callable(fn):
+    if not (callable(fn) or is_foreign(fn)):
         raise ProfileError(f"tool() takes a function, not {fn!r}. Write @tool(risk=...) above one.")
-    if library and not is_async_tool(fn):
+    if library and not (is_async_tool(fn) or is_foreign(fn)):
         raise ProfileError(f"{fn!r} runs in a thread, so it takes no library. Make it `async def`.")
     return Declared(fn, Declaration(risk, library, parallel))
 

@@ -1,7 +1,7 @@
 """Running one attempt's tool calls, and seeing that each ends with a result in the transcript."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from kedi_actors.loop.attempt_view import AttemptView
 from kedi_actors.loop.context import RunContext
 from kedi_actors.loop.meter import Meter
 from kedi_actors.loop.order import CallOrder
-from kedi_actors.loop.values import Worker
+from kedi_actors.loop.values import AgentTool, Worker
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.graph import suggest
 from kedi_actors.tools.call import Call, ToolContext, current_call, cut_off
@@ -61,8 +61,15 @@ class CallRunner:
     """Those with no result in the transcript, and the id that the adapter knows each by."""
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
-        begun, batch = self._start([call for call in calls if not self._is_result(call)], None)
+    async def run(
+        self, calls: Sequence[ToolCall], own: Mapping[str, AgentTool] | None = None
+    ) -> list[ToolResult]:
+        ways = (
+            {call_id: partial(self._toolbox.run_own, own[call_id]) for call_id in own}
+            if own
+            else {}
+        )
+        begun, batch = self._start([call for call in calls if not self._is_result(call)], ways)
         if begun:
             await batch.wait()
         self._attempt.fence.check()
@@ -70,7 +77,7 @@ class CallRunner:
 
     @trio.lowlevel.enable_ki_protection
     async def approve(self, request: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult:
-        [call], batch = self._start([request], partial(self._toolbox.gate, risk))
+        [call], batch = self._start([request], {request.id: partial(self._toolbox.gate, risk)})
         try:
             await batch.wait()
             self._attempt.fence.check()
@@ -107,7 +114,7 @@ class CallRunner:
         self._run.conversation.close_calls(self._attempt.fence.cause or "")
 
     def _start(
-        self, requests: Sequence[ToolCall], gate: Callable[[Call], Awaitable[None]] | None
+        self, requests: Sequence[ToolCall], ways: Mapping[str, Callable[[Call], Awaitable[None]]]
     ) -> tuple[list[Call], _Batch]:
         run, attempt = self._run, self._attempt
         attempt.fence.check()
@@ -122,6 +129,7 @@ class CallRunner:
             calls.append(call)
             self.open_calls[call] = request.id
             run.hooks.call_started(call.request, attempt.revision)
+            gate = ways.get(request.id)
             attempt.start_call(
                 sys.intern(f"tool {request.name!r}"), self._run_call, call, gate, batch
             )

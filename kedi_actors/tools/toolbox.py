@@ -10,7 +10,7 @@ import attrs
 from kedi_actors.bridge.service import Services
 from kedi_actors.errors import ProfileError
 from kedi_actors.loop.context import Offer
-from kedi_actors.loop.values import ToolSpec
+from kedi_actors.loop.values import AgentTool, ToolSpec
 from kedi_actors.policy.approval import Risk
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import Call
@@ -43,6 +43,7 @@ class Toolbox:
     _model: str
     _asks_through_a_tool: bool
     gate: Gate
+    run_own: Callable[[AgentTool, Call], Awaitable[None]]
     by_name: dict[str, Tool] = attrs.field(init=False, factory=dict)
 
     def __attrs_post_init__(self) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from kedi_actors import ProfileError
 from kedi_actors.adapter import (
     Adapter,
     AgentAdapter,
@@ -17,7 +18,7 @@ from kedi_actors.adapter import (
 )
 
 if TYPE_CHECKING:
-    from pydantic_ai import CancellationToken, RunUsage
+    from pydantic_ai import Agent, CancellationToken, RunUsage
 
 
 class _OnPydanticAI(Adapter):
@@ -35,8 +36,9 @@ class _OnPydanticAI(Adapter):
 
 
 class PydanticAdapter(_OnPydanticAI, AgentAdapter):
-    """Runs Pydantic AI's `Agent` on asyncio, for the sake of its options.
+    """Runs Pydantic AI's `Agent` on asyncio: your own `agent`, or else one built for the profile.
 
+    The agent's tools are `mutating`, except for those named in `read_only`.
     Cancelling `cancellation_token` cancels every run of this adapter, `usage` adds up all that they
     use, and `history_processors` may rewrite anything but the newest input.
     """
@@ -48,11 +50,26 @@ class PydanticAdapter(_OnPydanticAI, AgentAdapter):
         self,
         model: object = None,
         *,
+        agent: "Agent[Any, Any] | None" = None,
+        read_only: Iterable[str] = (),
         cancellation_token: "CancellationToken | None" = None,
         usage: "RunUsage | None" = None,
         history_processors: Iterable[Callable[..., Any]] = (),
     ) -> None:
         super().__init__(model)
+        self.agent, self.read_only = agent, frozenset(read_only)
+        if isinstance(read_only, str) or not all(isinstance(n, str) for n in self.read_only):
+            raise ProfileError('read_only takes the names of tools. Write read_only=["search"].')
+        if agent is not None:
+            from kedi_adapters.pydantic import vetting  # Whoever has an agent has loaded the SDK.
+
+            vetting.check_agent(agent)
+            self.has_own_agent, self.output_type = True, vetting.output_type_of(agent)
+            self.model = agent.model if model is None else model
+        elif self.read_only:
+            raise ProfileError(
+                "read_only names the tools of agent=. Use @tool(risk=...) for others."
+            )
         self.cancellation_token = cancellation_token
         self.usage = usage
         self.history_processors = tuple(history_processors)
@@ -62,7 +79,7 @@ class PydanticAdapter(_OnPydanticAI, AgentAdapter):
         from kedi_adapters.pydantic.agent import AgentDriver
 
         options = self.cancellation_token, self.usage, self.history_processors
-        return await AgentDriver.connect(setup, *options)
+        return await AgentDriver.connect(setup, *options, self.agent, self.read_only)
 
     def with_stand_in(self, model: Any) -> Any:
         if not isinstance(model, ModelAdapter):

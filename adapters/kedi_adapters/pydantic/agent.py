@@ -4,6 +4,7 @@ The agent builds and sends every request. Its tool step is the runtime's instead
 that is inside the SDK when a run is cancelled can be lost.
 """
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -15,8 +16,10 @@ import attrs
 import pydantic_ai
 from pydantic_ai import (
     Agent,
+    AgentRun,
     CallToolsNode,
     CancellationToken,
+    FunctionToolset,
     ModelRequestNode,
     RunUsage,
     Tool,
@@ -25,9 +28,11 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.exceptions import RunCancelled, UserError
 from pydantic_ai.messages import (
+    InstructionPart,
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    SystemPromptPart,
     ToolAvailabilityDeltaPart,
     ToolReturnPart,
     UserPromptPart,
@@ -49,7 +54,7 @@ from kedi_actors.adapter import (
     Turn,
     cancel_with,
 )
-from kedi_adapters.pydantic import sending
+from kedi_adapters.pydantic import own, sending, vetting
 from kedi_adapters.pydantic.local import Local, asking
 from kedi_adapters.pydantic.messages import to_input, to_messages, to_reply, to_request, to_response
 from kedi_adapters.pydantic.models import OpenModel, open_model
@@ -66,6 +71,10 @@ class AgentDriver:
     usage: RunUsage
     _token: CancellationToken | None
     _agent_with: Callable[[str, tuple[ToolSpec, ...]], Agent[None, str]]
+    _agent: Agent[Any, Any] | None
+    """The application's own."""
+    read_only: frozenset[str]
+    _processors: list[ProcessHistory[Any]]
     _counted: weakref.WeakValueDictionary[int, ToolResult] = attrs.Factory(
         weakref.WeakValueDictionary
     )
@@ -77,6 +86,8 @@ class AgentDriver:
         token: CancellationToken | None,
         usage: RunUsage | None,
         history_processors: Iterable[Callable[..., Any]],
+        agent: Agent[Any, Any] | None,
+        read_only: frozenset[str],
     ) -> "AgentDriver":
         if isinstance(setup.model, ModelAdapter):
             setup = attrs.evolve(setup, model=Local(setup.model, await setup.model.open(setup)))
@@ -94,7 +105,8 @@ class AgentDriver:
                 capabilities=processors,
             )
 
-        return cls(model, RunUsage() if usage is None else usage, token, agent_with)
+        usage = RunUsage() if usage is None else usage
+        return cls(model, usage, token, agent_with, agent, read_only, processors)
 
     async def run(self, turn: Turn) -> None:
         request = await turn.next_request()  # Before crossing, which saves a trip back.
@@ -106,35 +118,84 @@ class AgentDriver:
 
     async def _drive(self, turn: Turn, request: Request | None) -> None:
         while request:
-            request = await self._run_agent(turn, request)
+            request = await (self._run_own if self._agent else self._run_agent)(turn, request)
 
     async def _run_agent(self, turn: Turn, request: Request) -> Request | None:
         """Returns the next request if that is more than this agent's history can lead on to."""
         boundary = _Boundary(self, turn, request)
-        tools = tuple(tool for tool in request.tools if tool.name != RESULT_TOOL)
-        async with self._agent_with(request.instructions, tools).iter(
+        async with self._agent_with(request.instructions, _host_tools(request)).iter(
             message_history=to_messages(request, self.model.is_claude),
             model=boundary,
             usage_limits=_COUNTED_BY_THE_RUNTIME,
             cancellation_token=self._token,
         ) as run:
-            cancel_with(run.cancel)
-            node: Any = run.next_node
-            while True:
-                while not isinstance(node, CallToolsNode):
-                    node = await run.next(node)
-                if turn.is_answer(boundary.reply):
-                    return None
+            return await self._step(run, turn, boundary, None)
+
+    async def _run_own(self, turn: Turn, request: Request) -> Request | None:
+        agent, boundary = self._agent, _Boundary(self, turn, request)
+        assert agent and turn.own
+        mine, deps = own.OwnRun(turn.own, self.read_only), turn.own.deps
+        messages = to_messages(request, self.model.is_claude)
+        # A summary passes through the agent too, since its history processors may redact.
+        if not turn.run.is_summary and isinstance(first := messages[0], ModelRequest):
+            # The agent adds these by itself only to an empty history.
+            prompt = request.inputs[-1].text if request.inputs else None
+            system = await agent.system_prompt_parts(
+                deps=deps, model=self.model.model, message_history=messages, prompt=prompt
+            )
+            first.parts = [*system, *first.parts]
+        async with agent.iter(
+            message_history=messages,
+            conversation_id=request.conversation_id,
+            model=boundary,
+            instructions=request.instructions or None,
+            deps=deps,
+            model_settings=self.model.settings,
+            usage_limits=_COUNTED_BY_THE_RUNTIME,
+            cancellation_token=self._token,
+            infer_name=False,
+            toolsets=[FunctionToolset([_declared(tool) for tool in _host_tools(request)])],
+            capabilities=[*self._processors, mine.ending],
+        ) as run:
+            vetting.check_capability(run.ctx.deps.root_capability)
+            if run.ctx.deps.output_validators and not turn.own.is_of_own_type:
+                vetting.refuse("output validators for another type of result", "Ask for its own.")
+            try:
+                following = await self._step(run, turn, boundary, mine)
+            finally:
+                if not (self._token and self._token.cancelled):  # Then no stop has begun yet.
+                    await mine.join()
+        mine.publish(run)
+        return following
+
+    async def _step(
+        self, run: AgentRun[Any, Any], turn: Turn, boundary: "_Boundary", mine: own.OwnRun | None
+    ) -> Request | None:
+        cancel_with(run.cancel)
+        node: Any = run.next_node
+        while True:
+            while not isinstance(node, CallToolsNode):
+                node = await run.next(node)
+            sent, recorded, boundary.response = boundary.due, boundary.response, None
+            if mine:
+                own.check_unchanged(node.model_response, recorded)
+            if turn.is_answer(boundary.reply):
+                if mine and not turn.run.is_summary:
+                    await mine.validate(run, node)
+                return None
+            if mine:
+                await mine.run_calls(run, boundary.reply.calls, {tool.name for tool in sent.tools})
+            else:
                 await turn.run_calls(boundary.reply.calls)
-                sent, request = request, await turn.next_request()
-                *earlier, prompt = request.messages
-                if request.tools != sent.tools or earlier != [*sent.messages, boundary.reply]:
-                    return request
-                assert isinstance(prompt, Prompt)
-                boundary.due = request
-                if prompt.inputs:
-                    run.enqueue(to_input(prompt, self.model.is_claude))
-                node = ModelRequestNode(to_request(Prompt(prompt.results)))
+            request = await turn.next_request()
+            *earlier, prompt = request.messages
+            if request.tools != sent.tools or earlier != [*sent.messages, boundary.reply]:
+                return request
+            assert isinstance(prompt, Prompt)
+            boundary.due = request
+            if prompt.inputs:
+                run.enqueue(to_input(prompt, self.model.is_claude))
+            node = ModelRequestNode(to_request(Prompt(prompt.results)))
 
     def count(self, results: Iterable[ToolResult]) -> None:
         """A request leaves. A retry or a redirect carries the same results again."""
@@ -142,6 +203,10 @@ class AgentDriver:
         self._counted.update(new)
         self.usage.requests += 1
         self.usage.tool_calls += len(new)
+
+
+def _host_tools(request: Request) -> tuple[ToolSpec, ...]:
+    return tuple(tool for tool in request.tools if tool.name != RESULT_TOOL)
 
 
 def _declared(spec: ToolSpec) -> Tool[None]:
@@ -158,6 +223,8 @@ class _Boundary(WrapperModel):
     """The request boundary: after every hook and history processor, just before the provider."""
 
     reply: Reply
+    response: ModelResponse | None = None
+    """That reply as the agent was given it, until the driver has taken it up."""
     _processed: Sequence[ModelMessage] = ()
     """As the history processors left them. Some models then give the calls other ids."""
 
@@ -189,12 +256,18 @@ class _Boundary(WrapperModel):
         driver, request, last = self._driver, self.due, self.due.messages[-1]
         results = last.results if isinstance(last, Prompt) else ()
         results = tuple(each for each in results if each.tool_name != RESULT_TOOL)
-        if not _ends_with(self._processed, results, [each.shown for each in request.inputs]):
+        inputs = [] if self._turn.run.is_summary else [each.shown for each in request.inputs]
+        if not _ends_with(self._processed, results, inputs):
             raise UserError(
                 "A history processor dropped input or a tool result before the model had seen it. "
                 "Have it keep the requests that follow the last response."
             )
-        parameters = sending.completed(model_request_parameters, request, driver.model)
+        offer = model_request_parameters
+        if self._turn.own:
+            if self.response:
+                vetting.refuse("a hook that repeats a request", "Use an output_validator.")
+            offer = _own_offer(offer, request, self._turn.run.is_summary)
+        parameters = sending.completed(offer, request, driver.model)
         response = ModelResponse([])
 
         def ask(messages: list[ModelMessage]) -> Awaitable[ModelResponse]:
@@ -207,9 +280,46 @@ class _Boundary(WrapperModel):
             driver.usage.incr(response.usage)
             return to_reply(response)
 
-        asking.set(request)
+        if self._turn.own:
+            asking.set(_as_offered(request, offer, messages, driver.read_only))
+        else:
+            asking.set(request)
         self.reply = await self._turn.send(request, send)
-        return dataclasses.replace(response, parts=to_response(self.reply).parts)
+        self.response = to_response(self.reply)
+        # Copies, so that it shows if a hook changes one.
+        return dataclasses.replace(response, parts=[*map(copy.copy, self.response.parts)])
+
+
+def _own_offer(
+    offer: ModelRequestParameters, request: Request, is_summary: bool
+) -> ModelRequestParameters:
+    """Without the agent's way of asking for its output, since the runtime has one."""
+    if is_summary:
+        return ModelRequestParameters(instruction_parts=[InstructionPart(request.instructions)])
+    vetting.check_offer(offer.function_tools, offer.native_tools)
+    return dataclasses.replace(
+        offer,
+        output_mode="text",
+        output_object=None,
+        output_tools=[],
+        prompted_output_template=None,
+        allow_text_output=True,
+    )
+
+
+def _as_offered(
+    request: Request, offer: ModelRequestParameters, messages: list[ModelMessage], read_only: frozenset[str]
+) -> Request:
+    """For a stand-in, with the instructions and tools that the agent has added."""
+    known = {tool.name for tool in request.tools}
+    added = [
+        ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema, tool.name in read_only)
+        for tool in offer.function_tools
+        if tool.name not in known
+    ]
+    system = [part for part in messages[0].parts if isinstance(part, SystemPromptPart)]
+    told = "\n\n".join(part.content for part in (*system, *(offer.instruction_parts or ())))
+    return attrs.evolve(request, tools=(*added, *request.tools), instructions=told)
 
 
 def _ends_with(

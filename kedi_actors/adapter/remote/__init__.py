@@ -72,6 +72,11 @@ class RemoteAdapter(AgentAdapter):
         await WorkerSlot.run(turn, self.start_worker, self.pack)
 
     def _wrap(self, inner: Backend) -> None:
+        if inner.has_own_agent:
+            raise ProfileError(
+                f"{type(self).__name__} can't run an adapter that was given agent=, since the "
+                "agent's tools and deps belong to this process. Run that adapter here."
+            )
         self.inner, self.capabilities = inner, inner.capabilities
         self.takes_model, self.has_shell = inner.takes_model, inner.has_shell
         self.uses_result_tool, self.manages_context = inner.uses_result_tool, inner.manages_context
