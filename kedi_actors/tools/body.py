@@ -15,6 +15,7 @@ from kedi_actors.bridge import tracker
 from kedi_actors.bridge.host import Library
 from kedi_actors.bridge.threads import run_in_thread
 from kedi_actors.bridge.user_code import run_async, runs_on_trio
+from kedi_actors.loaded import is_instance
 from kedi_actors.loop.values import CallRecord
 from kedi_actors.tools.call import current_call
 from kedi_actors.transcript.attachments import Attachment, Gathered, left_out
@@ -69,7 +70,11 @@ def _succeed(call: CallRecord, value: object) -> None:
     call.succeed(result, files.attachments)
 
 
-def _as_text(value: object, files: Gathered) -> str:
+def _as_text(value: Any, files: Gathered) -> str:
+    if is_instance(value, "pydantic_ai.messages", "ToolReturn"):  # Its metadata isn't the model's.
+        main, more = value.return_value, value.content or []
+        more = [more] if isinstance(more, str) else more
+        return "\n\n".join(_as_text(each, files) for each in [main, *more])
     if isinstance(value, str):
         return value
     if inspect.iscoroutine(value):

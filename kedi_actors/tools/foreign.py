@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import attrs
 
@@ -81,11 +81,13 @@ def _of_langchain(tool: Any) -> ForeignTool:
         _refuse(tool, "return_direct", "Drop that, and the model will read its result.")
     converter = importlib.import_module("langchain_core.utils.function_calling")
     schema = converter.convert_to_openai_function(tool)["parameters"]
-    hints = {} if isinstance(tool.args_schema, dict) else tool.get_input_schema().model_fields
+    hints, offered = (
+        {} if isinstance(tool.args_schema, dict) else base.get_all_basemodel_annotations(each)
+        for each in (tool.get_input_schema(), tool.tool_call_schema)
+    )
     # No public name lists the injected parameters that a tool's own `args_schema` leaves out.
-    hidden = {*hints, *tool._injected_args_keys} - {*schema.get("properties", ()), *tool.args}
-    for name in sorted(hidden):
-        notes = hints[name].metadata if name in hints else ()
+    for name in sorted({*hints, *tool._injected_args_keys} - {*offered}):
+        notes = get_args(hints.get(name))
         if not any(base.InjectedToolCallId in (note, type(note)) for note in notes):
             _refuse(tool, f"the injected argument {name!r}", remedy)
     fields = type(tool).model_fields

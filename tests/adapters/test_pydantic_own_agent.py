@@ -124,11 +124,8 @@ def test_an_agent_keeps_its_model_prompts_tools_deps_and_validators(server, eith
         assert set(request.tools) == {"shop_price", "today", "submit_result"}
         assert request.body["temperature"] == 0.25
     retry, invalid, day, found, objection = texts(script.requests[-1])
-    assert {retry, invalid, day} == {
-        "Only tea is sold.",
-        "Invalid arguments for shop_price: item: Field required",
-        "Monday",
-    }
+    assert "Only tea is sold." in retry and day == "Monday"
+    assert "Invalid arguments for shop_price: item: Field required" in invalid
     assert found == "3 for Ada, on try 1"
     assert "Ada owes 3." in objection
 

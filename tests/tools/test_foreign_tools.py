@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 from pydantic_ai import ModelRetry, RunContext, Tool, ToolReturn
 
 from kedi_actors import ApprovalDecision, KediRuntime, Profile, ProfileError, tool
-from kedi_actors.testing import ScriptedModel, call
+from kedi_actors.testing import ScriptedModel, call, result
 from tests.stops.hosts import Host
 
 
@@ -79,11 +79,11 @@ def test_both_kinds_run_as_host_tools_at_their_risk(host):
     runtime = KediRuntime([Profile("a", model=model, tools=tools, approval=approve)])
     Host(host).run(lambda: runtime.run("a", "Shop."))
     results = model.requests[1].results
-    for result, (_, said) in zip(results, calls, strict=True):
-        assert said in result.text and "private" not in result.text
-    assert [n for n, result in enumerate(results) if result.is_error] == [1, 3, 5]
+    for given, (_, said) in zip(results, calls, strict=True):
+        assert said in given.text and "private" not in given.text
+    assert [n for n, given in enumerate(results) if given.is_error] == [1, 3, 5]
     assert (risks["place"], risks["pay"], risks["find"]) == ("mutating", "sensitive", "read_only")
-    assert model.requests[0].tools[0].description == "Place an order."
+    assert model.requests[0].tools["find"]["required"] == ["query"]
 
 
 def with_context(ctx: RunContext[None]) -> None: ...
@@ -113,11 +113,7 @@ def test_what_needs_its_own_framework_is_refused_by_name(foreign, cause):
 
 
 async def test_model_retry_from_a_results_validator_asks_for_a_repair():
-    answers = [
-        call("submit_result", task_summary="", final_result={"item": item})
-        for item in ("gin", "tea")
-    ]
-    model = ScriptedModel(*answers)
+    model = ScriptedModel(result({"item": "gin"}), result({"item": "tea"}))
     done = await KediRuntime([Profile("a", model=model, output_type=Order)]).run("a", "Order.")
     assert done.output.item == "tea"
-    assert "Only tea is sold." in model.requests[1].results[0].text
+    assert "Only tea is sold." in model.requests[1].user_texts[-1]

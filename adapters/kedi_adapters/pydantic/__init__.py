@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class _OnPydanticAI(Adapter):
     """Both keep the same data in a reply, so either sends back the other's reasoning."""
 
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
+
     @property
     def format(self) -> str:
         return "pydantic-ai"
@@ -96,7 +98,6 @@ class DirectAdapter(_OnPydanticAI, ModelAdapter):
     """The default: Pydantic AI's model layer with no `Agent`, on Trio if the model allows."""
 
     name = "direct"
-    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     library = "trio"
 
     async def connect(self, setup: Setup) -> Any:

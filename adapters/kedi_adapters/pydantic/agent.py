@@ -271,6 +271,9 @@ class _Boundary(WrapperModel):
         response = ModelResponse([])
 
         def ask(messages: list[ModelMessage]) -> Awaitable[ModelResponse]:
+            if request.on_text and driver.model.can_stream:
+                stream = self.wrapped.request_stream(messages, model_settings, parameters)
+                return sending.streamed(stream, request.on_text)
             return self.wrapped.request(messages, model_settings, parameters)
 
         async def send() -> Reply:
@@ -308,12 +311,17 @@ def _own_offer(
 
 
 def _as_offered(
-    request: Request, offer: ModelRequestParameters, messages: list[ModelMessage], read_only: frozenset[str]
+    request: Request,
+    offer: ModelRequestParameters,
+    messages: list[ModelMessage],
+    read_only: frozenset[str],
 ) -> Request:
     """For a stand-in, with the instructions and tools that the agent has added."""
     known = {tool.name for tool in request.tools}
     added = [
-        ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema, tool.name in read_only)
+        ToolSpec(
+            tool.name, tool.description or "", tool.parameters_json_schema, tool.name in read_only
+        )
         for tool in offer.function_tools
         if tool.name not in known
     ]

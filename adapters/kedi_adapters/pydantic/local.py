@@ -22,6 +22,7 @@ from kedi_actors.adapter import (
     Input,
     Message,
     ModelAdapter,
+    Notice,
     Prompt,
     Request,
     Text,
@@ -29,7 +30,7 @@ from kedi_actors.adapter import (
     ToolResult,
     new_id,
 )
-from kedi_adapters.pydantic.messages import to_reply
+from kedi_adapters.pydantic.messages import from_content, to_reply
 
 asking: contextvars.ContextVar[Request] = contextvars.ContextVar("kedi_asking")
 """The request in flight. One model serves all runs of a profile."""
@@ -82,22 +83,20 @@ class Local(Model):
 def _as_ours(messages: list[ModelMessage], request: Request) -> Iterator[Message]:
     """What the history processors have left, with the values that they didn't touch."""
     prompts = [message for message in request.messages if isinstance(message, Prompt)]
-    inputs_of = {prompt.text: prompt.inputs for prompt in prompts}
+    inputs_of = {(each.text, tuple(each.attachments)): each.inputs for each in prompts}
     statuses = {result.call_id: result.status for prompt in prompts for result in prompt.results}
     for message in messages:
         if isinstance(message, ModelResponse):
             yield to_reply(message)
             continue
-        said = [str(part.content) for part in message.parts if isinstance(part, UserPromptPart)]
-        inputs = [each for text in said for each in inputs_of.get(text, [Input(text)])]
-        results = [
-            ToolResult(
-                part.tool_call_id,
-                str(part.content),
-                statuses.get(part.tool_call_id, "completed"),
-                part.tool_name,
-            )
-            for part in message.parts
-            if isinstance(part, ToolReturnPart)
-        ]
+        inputs: list[Input | Notice] = []
+        results = []
+        for part in message.parts:
+            if isinstance(part, UserPromptPart):
+                said, files = from_content(part.content)
+                inputs += inputs_of.get((said, files), [Input(said, attachments=files)])
+            elif isinstance(part, ToolReturnPart):
+                said, files = from_content(part.content)
+                status = statuses.get(part.tool_call_id, "completed")
+                results.append(ToolResult(part.tool_call_id, said, status, part.tool_name, files))
         yield Prompt(tuple(results), tuple(inputs))

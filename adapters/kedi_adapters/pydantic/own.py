@@ -4,12 +4,12 @@ Each call goes through the agent's `ToolManager`, so its toolsets and hooks all 
 runtime starts it, as a job of its own, and so a stop covers it as it does a host tool.
 """
 
-import asyncio
 import dataclasses
 import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import anyio
 import attrs
 from pydantic import ValidationError
 from pydantic_ai import AgentRun, ApprovalRequired, CallDeferred, CallToolsNode, ModelRetry
@@ -34,7 +34,7 @@ class _Call:
     _tool: ToolDefinition
     _manager: ToolManager[Any]
     risk: Risk
-    _running: set[asyncio.Event]
+    _running: set[anyio.Event]
     _validated: ValidatedToolCall[Any] = attrs.field(init=False)
 
     @property
@@ -59,7 +59,7 @@ class _Call:
     async def run(self, arguments: dict[str, Any]) -> object:
         manager, name = self._manager, self._tool.name
         call = dataclasses.replace(self._validated, validated_args=arguments)
-        self._running.add(ended := asyncio.Event())
+        self._running.add(ended := anyio.Event())
         try:
             async with manager.acquire_tool_call_capacity(name):
                 result = await manager.execute_tool_call(call, wrap_validation_errors=False)
@@ -107,7 +107,7 @@ class OwnRun:
     _own: OwnAgent
     _read_only: Collection[str]
     ending: Ending = attrs.Factory(Ending)
-    _running: set[asyncio.Event] = attrs.Factory(set)
+    _running: set[anyio.Event] = attrs.Factory(set)
     _read: Any = None
 
     async def run_calls(
