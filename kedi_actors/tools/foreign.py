@@ -81,6 +81,8 @@ def _of_langchain(tool: Any) -> ForeignTool:
         _refuse(tool, "return_direct", "Drop that, and the model will read its result.")
     converter = importlib.import_module("langchain_core.utils.function_calling")
     schema = converter.convert_to_openai_function(tool)["parameters"]
+    hints: dict[str, Any]
+    offered: dict[str, Any]
     hints, offered = (
         {} if isinstance(tool.args_schema, dict) else base.get_all_basemodel_annotations(each)
         for each in (tool.get_input_schema(), tool.tool_call_schema)

@@ -83,7 +83,7 @@ def test_both_kinds_run_as_host_tools_at_their_risk(host):
         assert said in given.text and "private" not in given.text
     assert [n for n, given in enumerate(results) if given.is_error] == [1, 3, 5]
     assert (risks["place"], risks["pay"], risks["find"]) == ("mutating", "sensitive", "read_only")
-    assert model.requests[0].tools["find"]["required"] == ["query"]
+    assert model.requests[0].tools["find"].parameters["required"] == ["query"]
 
 
 def with_context(ctx: RunContext[None]) -> None: ...
