@@ -53,7 +53,8 @@ def either(request):
 
 
 def clerk(**options):
-    return Agent(CHAT, instructions=CLERK, **options)
+    # By name, since a model object that is dropped before its loop ends leaves its client open.
+    return Agent(CHAT, instructions=CLERK, **{"defer_model_check": True} | options)
 
 
 def runtime_of(agent, read_only=(), bridge="thread", **options):
@@ -74,6 +75,7 @@ def test_an_agent_keeps_its_model_prompts_tools_deps_and_validators(server, eith
     toolset, hooks, seen = FunctionToolset(), capabilities.Hooks(), []
     agent = clerk(
         output_type=Receipt,
+        defer_model_check=False,
         system_prompt="Be exact.",
         toolsets=[toolset.prefixed("shop")],
         capabilities=[hooks],
@@ -194,7 +196,7 @@ def test_a_stop_joins_a_thread_and_never_repeats_its_payment(server, host, stop)
         async def __aexit__(self, *exception):
             log.append("closed")
 
-    bank = Bank()
+    bank = Bank(timeout=30)  # With that, Pydantic AI would abandon the thread.
 
     @bank.tool_plain
     def pay(order: int) -> str:
@@ -207,7 +209,9 @@ def test_a_stop_joins_a_thread_and_never_repeats_its_payment(server, host, stop)
     script = server.script(
         CLERK, [Call("pay", order=1), Call("pay", order=2)], lambda _: log.append("asked") or "OK."
     )
-    runtime = runtime_of(clerk(toolsets=[bank]), bridge=host._name if host.is_trio else "auto")
+    runtime = runtime_of(
+        clerk(toolsets=[bank.renamed({})]), bridge=host._name if host.is_trio else "auto"
+    )
 
     async def main():
         async with runtime.subagents() as agents:
@@ -230,10 +234,12 @@ def test_a_stop_joins_a_thread_and_never_repeats_its_payment(server, host, stop)
     assert "paid" not in spared and "unknown" not in spared
 
 
-def test_a_redirect_ends_the_tasks_and_processes_of_a_tool(server, either, sleepers):  # noqa: F811
+@pytest.mark.parametrize("wrap", [lambda fn: fn, tool], ids=["async", "in a def wrapper"])
+def test_a_redirect_ends_the_tasks_and_processes_of_a_tool(server, either, sleepers, wrap):  # noqa: F811
     agent, tasks, seen = clerk(), [], []
 
     @agent.tool_plain
+    @wrap
     async def build() -> None:
         tasks.append(asyncio.create_task(asyncio.sleep(60)))
         await (await asyncio.create_subprocess_shell(sleepers.command)).wait()

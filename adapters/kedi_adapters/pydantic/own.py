@@ -5,9 +5,10 @@ runtime starts it, as a job of its own, and so a stop covers it as it does a hos
 """
 
 import dataclasses
+import inspect
 import json
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import attrs
@@ -20,6 +21,7 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.result import FinalResult
 from pydantic_ai.tool_manager import ToolManager, ValidatedToolCall
 from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_graph import End
 
 from kedi_actors.adapter import NeedsApproval, OwnAgent, Risk, ToolCall
@@ -58,11 +60,14 @@ class _Call:
 
     async def run(self, arguments: dict[str, Any]) -> object:
         manager, name = self._manager, self._tool.name
-        call = dataclasses.replace(self._validated, validated_args=arguments)
+        waiting = anyio.CancelScope()
+        tool = _waited_for(self._validated.tool, waiting)
+        call = dataclasses.replace(self._validated, validated_args=arguments, tool=tool)
         self._running.add(ended := anyio.Event())
         try:
-            async with manager.acquire_tool_call_capacity(name):
-                result = await manager.execute_tool_call(call, wrap_validation_errors=False)
+            with waiting:
+                async with manager.acquire_tool_call_capacity(name):
+                    result = await manager.execute_tool_call(call, wrap_validation_errors=False)
         except (ModelRetry, ToolFailed) as error:
             raise self._failed(error) from None
         except ApprovalRequired:
@@ -80,6 +85,36 @@ class _Call:
     def _failed(self, error: Exception, invalid: str = "") -> ModelRetry:
         self._manager.failed_tools.add(self._tool.name)  # For `ctx.retry`.
         return ModelRetry(_reason(error, invalid))
+
+
+def _waited_for(tool: Any, scope: anyio.CancelScope) -> Any:
+    """`tool`, but if it's a `def`, `scope` is shielded from the moment that its thread runs it.
+
+    A thread can't be cancelled. Without the shield, a timeout, an executor or a hook that awaits
+    would drop the result of work that was done. The cleanup timeout bounds the wait.
+    """
+    if inner := getattr(tool, "source_tool", None):  # Toolsets were combined.
+        return dataclasses.replace(tool, source_tool=_waited_for(inner, scope))
+    if not isinstance(tool, FunctionToolsetTool) or tool.is_async:
+        return tool
+    schema = cast(Any, tool.call_func).__self__
+
+    def shielded(*args: Any, **options: Any) -> list[object]:
+        scope.shield = True
+        return [schema.function(*args, **options)]
+
+    async def call(arguments: dict[str, Any], ctx: Any) -> object:
+        try:
+            [result] = await dataclasses.replace(schema, function=shielded).call(arguments, ctx)
+        except BaseException:  # There is no result to save, and a hook mustn't try it again.
+            scope.shield = False
+            raise
+        if inspect.isawaitable(result):  # It was only a wrapper around an `async def`.
+            scope.shield = False
+            return await result
+        return result
+
+    return dataclasses.replace(tool, call_func=call)
 
 
 def _reason(error: Exception, invalid: str = "") -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NoReturn, Union, get_args, get_origin
 
 from pydantic_ai import Agent, BinaryImage, DeferredToolRequests, capabilities, native_tools, output
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, WrapperCapability
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ExternalToolset, FunctionToolset
@@ -39,7 +40,7 @@ def refuse(what: str, remedy: str) -> NoReturn:
 def check_agent(agent: object) -> None:
     """All that shows before a run. What a run adds is checked before each of its requests."""
     if not isinstance(agent, Agent):
-        if type(getattr(agent, "wrapped", None)).__module__.startswith("pydantic_ai."):
+        if isinstance(agent, AbstractAgent):
             refuse(f"the wrapper {type(agent).__name__}", f"Pass the Agent inside it. {_STORES}")
         raise ProfileError(f"agent must be a Pydantic AI Agent, not {agent!r}.")
     check_capability(agent.root_capability)
