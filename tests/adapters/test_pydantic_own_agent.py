@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 
+import anyio
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -217,11 +218,14 @@ def test_a_stop_joins_a_thread_and_never_repeats_its_payment(server, host, stop)
         async with runtime.subagents() as agents:
             job = await agents.start("clerk", "Pay both.")
             await until(lambda: log)
-            threading.Timer(0.05, stopped.set).start()
             if stop == "redirect":
                 await job.send("Only the first.", interrupt=True)
+                stopped.set()
             else:
-                await job.cancel()
+                async with anyio.create_task_group() as group:
+                    group.start_soon(job.cancel)
+                    await until(lambda: runtime.statistics().tasks[0].waiting_on == "teardown")
+                    stopped.set()
                 with pytest.raises(SubagentCancelled):
                     await job.wait()
                 job = await job.resume()
