@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.sampling import StaticSampler
 from kedi_actors import SubagentError, observe_agent_events, tool
 from kedi_actors.testing import call, tokens
 from tests.api.profiles import agent, delegate, forever, ping, scripted
+from tests.mcp.fixtures import plain, play
 
 ENDINGS = ["Done.", "SubagentCancelled", "SubagentTimeout", "SubagentFailed", "CleanupTimeout"]
 
@@ -118,6 +119,13 @@ async def test_telemetry_may_raise_at_any_one_span(owner, name, sdk, autojump_cl
         if not saboteur.raised:
             break
     assert position > 20
+
+
+@pytest.mark.parametrize(("owner", "name"), HOOKS[:3], ids=[name for _, name in HOOKS[:3]])
+async def test_telemetry_may_raise_in_the_mcp_clients_spans(owner, name, sdk, monkeypatch, caplog):
+    Saboteur(monkeypatch, owner, name, lambda number: True)
+    [result] = await play(plain("look"), call("look"))
+    assert not result.is_error and "The hook is broken." in caplog.text
 
 
 @pytest.mark.parametrize("error", [RuntimeError, SystemExit])

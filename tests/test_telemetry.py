@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from kedi_actors import CleanupTimeout, KediRuntime, Profile, SubagentFailed, tool
+from kedi_actors.adapter import ModelAdapter, Reply
 from kedi_actors.observe import tracing
 from kedi_actors.testing import ScriptedModel, call
 from tests.actors.tools import Park, settle, worker
@@ -191,3 +192,23 @@ async def test_a_broken_provider_is_logged_and_fails_no_run(monkeypatch, caplog)
 
     assert done.output == "Done."
     assert "Telemetry failed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [
+        ("bedrock:claude", "aws.bedrock"),
+        ("google-gla:gemini", "gcp.gemini"),
+        ("azure:gpt", "azure.ai.openai"),
+        ("groq:llama", "groq"),
+    ],
+)
+async def test_a_provider_has_the_name_that_the_conventions_give_it(sdk, model, provider):
+    class Brief(ModelAdapter):
+        async def respond(self, request):
+            return Reply("Done.")
+
+    await Brief(model).invoke("Go.")
+    assert (
+        sdk.span(f"chat {model.partition(':')[2]}").attributes["gen_ai.provider.name"] == provider
+    )

@@ -101,6 +101,10 @@ class CallRunner:
         if request:
             conversation.add(attrs.evolve(result, call_id=request.id, tool_name=request.name))
 
+    @property
+    def deps(self) -> Any:
+        return self.context.deps
+
     def use_worker(self, worker: Worker) -> None:
         self.context.worker = worker
 

@@ -14,9 +14,18 @@ from pydantic_ai.messages import (
     ThinkingPart,
 )
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.usage import RequestUsage
 
-from kedi_actors import KediRuntime, Profile, SubagentCancelled, SubagentFailed, Transcript
+from kedi_actors import (
+    Attachment,
+    KediRuntime,
+    Profile,
+    SubagentCancelled,
+    SubagentFailed,
+    Transcript,
+)
+from kedi_actors.loop import retries
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call, Reply, Text
@@ -169,3 +178,44 @@ async def test_a_reply_is_priced_by_its_tier_and_its_cache_writes(adapter):
     result = await KediRuntime([Profile("a")], adapter=adapter(model)).run("a", TASK)
     *_, reply = result.transcript
     assert (reply.tokens.cache_write_1h, reply.tokens.service_tier) == (3, "priority")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_error_with_a_number_for_a_code_is_judged_by_it(
+    server, adapter, stream, monkeypatch
+):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
+    scenario = Scenario(server, adapter(RESPONSES))
+    script = scenario.profile("a", *(Reply(ending="error", error_code=n) for n in (502, 402)))
+    with pytest.raises(SubagentFailed, match=r"402.*No\."):
+        await scenario.run("a", stream=stream)
+    assert len(script.requests) == 2
+
+
+async def test_the_messages_of_a_streamed_reply_are_kept_apart(server, adapter):
+    scenario = Scenario(server, adapter(RESPONSES))
+    scenario.profile("a", [Text("Let me see.", "commentary"), Text("Fine.", "final_answer")])
+    async with scenario.running("a", stream=True) as job:
+        assert "".join([delta.text async for delta in job.stream()]) == "Let me see.\n\nFine."
+        assert (await job.wait()).output == "Fine."
+
+
+async def test_a_model_that_cannot_stream_gives_its_reply_whole(adapter):
+    model, _ = playing(ModelResponse([TextPart("Fine.")]))
+    async with KediRuntime([Profile("a")], adapter=adapter(model)).subagents() as agents:
+        job = await agents.start("a", TASK, stream=True)
+        assert [delta.text async for delta in job.stream()] == ["Fine."]
+        await job.wait()
+
+
+async def test_a_model_known_to_take_no_pdf_says_so_and_goes_on(server):
+    model = OpenAIChatModel("gpt-4o-mini", profile={"openai_chat_supports_document_input": False})
+    script = server.script("", "Fine.")
+    async with KediRuntime([Profile("a")], model=model).subagents() as agents:
+        session = await agents.session("a")
+        await session.send(["Read it.", Attachment(b"%PDF", "application/pdf")])
+        with pytest.raises(SubagentFailed, match="didn't take an attachment"):
+            await session.reply()
+        await session.send("Never mind.")
+        await session.reply()
+    assert "Left out" in script.requests[0].text

@@ -92,6 +92,7 @@ def plain(reply, request, new_id):
         "object": "response",
         "created_at": int(time.time()),
         **_ENDINGS.get(reply.ending, {"status": "completed"}),
+        **({"error": {"code": reply.error_code, "message": "No."}} if reply.error_code else {}),
         "model": request.model,
         "output": output,
         "parallel_tool_calls": True,

@@ -62,6 +62,8 @@ class Reply:
     cached_tokens: int = 0
     ending: str | None = None
     stalls: object = None
+    error_code: int | None = None
+    """On Responses, the code of an "error" ending, which gateways give as a number."""
 
     def __init__(self, *parts, input_tokens=10, output_tokens=5, reasoning=None, **rest):
         for part in parts:

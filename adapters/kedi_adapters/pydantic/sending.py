@@ -1,6 +1,7 @@
 """Sending one request, for both adapters: what it asks for, and what its failure means."""
 
 import dataclasses
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeAlias
@@ -57,12 +58,20 @@ async def send(model: OpenModel, ask: Ask, messages: list[ModelMessage]) -> Mode
     try:
         with model.sending():
             response = await _polled(model.model, ask, messages)
+    except AttributeError as crash:
+        if known := _numbered_error(crash):
+            raise known from None
+        raise
     except ModelAPIError as caught:
         error = _inside_200(caught) or caught
         if error.provider_error_code == "tool_use_failed":  # Groq's, through OpenAI's client.
             return ModelResponse([], provider_details={"finish_reason": "malformed_call"})
         if known := _as_provider_error(error):
             raise known from error
+        raise
+    except exceptions.UserError as error:
+        if "document input" in str(error):  # Such as Azure's chat completions.
+            raise ProviderError(str(error), 415) from error
         raise
     broken = response.finish_reason == "error" or response.state in ("incomplete", "interrupted")
     if broken and finish_of(response) == "stop":
@@ -124,6 +133,15 @@ def _inside_200(error: ModelAPIError) -> ModelAPIError | None:
             code = str(said.get("code")) if isinstance(said, dict) else ""
             status = int(code) if len(code) == 3 and code.isdecimal() else 502
             return ModelHTTPError(status, error.model_name, said)
+    return None
+
+
+def _numbered_error(crash: AttributeError) -> ProviderError | None:
+    """Pydantic AI crashes if the code of such an error is a number, on the Responses API."""
+    for frame, _ in traceback.walk_tb(crash.__traceback__):
+        match frame.f_code.co_name, frame.f_locals:
+            case "response_error", {"code": int(code), "message": said}:
+                return ProviderError(f"{code}: {said}", code if 400 <= code < 600 else 502)
     return None
 
 

@@ -55,6 +55,9 @@ class RemoteAdapter(AgentAdapter):
     def identify(self, model: object) -> ModelName | None:
         return self.inner.identify(model)
 
+    def context_window(self, setup: Setup) -> int | None:
+        return self.inner.context_window(setup)
+
     def max_tools(self, model: object) -> int | None:
         return self.inner.max_tools(model)
 

@@ -43,6 +43,7 @@ class RemoteAttempt:
         outbox.put("begin", turn.run.run_id)
 
     async def drive(self, turn: Turn) -> None:
+        self._requests = ends_of(turn)[0]  # A compaction's turn has a step of its own.
         # By default, the run's folder is this process's.
         self._outbox.put("drive", attrs.evolve(turn.run, cwd=turn.run.cwd), tracing.carry())
         try:
@@ -96,7 +97,7 @@ class RemoteAttempt:
         del self._asked[number]
 
     async def _run_tool(self, name: str, call: CallRecord, arguments: dict[str, Any]) -> None:
-        packed, info = self._outbox.pack(arguments), call.info()
+        packed, info = self._outbox.pack(arguments), attrs.evolve(call.info(), deps=None)
         call.begin()
         self._running[info.call_id] = name, call, (ended := trio.Event())
         self._outbox.put("run_tool", name, packed, info, tracing.carry())

@@ -1,7 +1,7 @@
 """All that an owner and its worker say to each other, as tuples that begin with a name.
 
     To the worker                            To the owner
-    load      the adapter and its `Setup`    ready       or why it isn't
+    load      the adapter, `Setup` and deps  ready       or why it isn't
     begin     an attempt                     ask, tell   a call on `Requests` or `Calls`
     drive     call the adapter               withdraw    whoever asked was cancelled
     answer    to an ask                      returned    from the adapter

@@ -11,7 +11,7 @@ from kedi_actors import text
 from kedi_actors.adapter.remote.attempt import Outbox, RemoteAttempt
 from kedi_actors.adapter.remote.messages import Link, Pack
 from kedi_actors.bridge.host import current_host
-from kedi_actors.errors import describe
+from kedi_actors.errors import ProfileError, describe
 from kedi_actors.loop.turn import Turn, ends_of
 
 QUIT_SECONDS = DEATH_SECONDS = 30
@@ -40,7 +40,11 @@ class WorkerSlot:
         worker = self._worker
         if not (worker and (attempt := worker.attempt) and attempt.calls is calls):
             if worker is None or worker.dead:
-                (outbox := Outbox(pack)).put("load", turn.connection, current_host.get().library)
+                outbox, deps = (
+                    Outbox(pack),
+                    _pack_deps(calls.deps if turn.setup.bodies else None, pack),
+                )
+                outbox.put("load", turn.connection, deps, current_host.get().library)
                 worker = self._worker = _Worker(outbox, self._finished)
                 self._nursery.start_soon(worker.run, start)
                 service.work.force = worker.force
@@ -55,6 +59,16 @@ class WorkerSlot:
             finally:
                 if self._worker:
                     self._worker.task_ended.set()
+
+
+def _pack_deps(deps: object, pack: Pack) -> bytes:
+    try:
+        return pack(deps)
+    except Exception as error:
+        raise ProfileError(
+            f"Its tools run in a worker, and its deps can't be pickled: {describe(error)}. Put "
+            "plain values in deps, and have tools open their own clients, files and locks."
+        ) from error
 
 
 class _Worker:

@@ -102,15 +102,16 @@ class Worker:
                     self._kept.scope.cancel()
         self._thread.stop()
 
-    async def _connect(self, profile: bytes, library: Library) -> None:
+    async def _connect(self, profile: bytes, deps: bytes, library: Library) -> None:
         # The stock loop on a thread: it's the faster bridge, and leaves a transport's own alone.
         current_host.set(Host(library, self._thread.token, "thread"))
         try:
             self._adapter, self._setup = pickle.loads(profile)
+            self._deps = pickle.loads(deps)
         except Exception as error:
             raise ProfileError(
-                f"The worker can't load the profile: {describe(error)}. Install its modules "
-                "wherever workers run, or ship them there, as with Ray's runtime_env."
+                f"The worker can't load the profile or deps: {describe(error)}. Install their "
+                "modules wherever workers run, or ship them there, as with Ray's runtime_env."
             ) from error
         self._connection = await self._adapter.open(self._setup)
 
@@ -129,7 +130,7 @@ class Worker:
                 case "drive", run, trace:
                     attempt.spawn(self._drive, attempt, owner, run, trace)
                 case "run_tool", name, arguments, info, trace:
-                    call = _Call(self, attempt, info)
+                    call = _Call(self, attempt, attrs.evolve(info, deps=self._deps))
                     attempt.start_call(name, self._run_tool, name, call, arguments, trace)
         attempt.fence.cause = "its owner stopped it"
         for number in list(owner.waiting):

@@ -24,12 +24,15 @@ from kedi_actors.tools.call import Call
 from kedi_actors.tools.mcp.catalog import Catalog, mend_listing
 from kedi_actors.tools.mcp.http import open_http
 from kedi_actors.tools.mcp.results import read
+from kedi_actors.tools.mcp.spans import guard_spans
 from kedi_actors.tools.mcp.stdio import Stdio
 
 START_SECONDS = 60.0
 CANCEL_SECONDS = 1.0
 _DRAIN_SECONDS = 5.0
 _LAST_LOOKS = 25
+
+guard_spans()
 
 
 class Connection:

@@ -7,7 +7,7 @@ import pytest
 from dspy.clients.base_lm import GLOBAL_HISTORY
 from dspy.lm15 import Message, Response, Usage
 
-from kedi_actors import ProfileError
+from kedi_actors import ProfileError, Transcript, adapter
 from kedi_adapters import DSPyAdapter
 from tests.adapters.langchain.test_stories import each_host
 from tests.conformance.fixtures import TASK, Scenario, Tools
@@ -100,3 +100,12 @@ async def test_a_custom_engine_works_if_it_can_be_cancelled():
     assert await DSPyAdapter(dspy.BaseLM("echo", async_engine=Echo())).invoke(TASK) == TASK
     with pytest.raises(ProfileError, match="async_engine"):
         await DSPyAdapter(dspy.BaseLM("echo", engine=Blocking())).invoke(TASK)
+
+
+async def test_a_full_context_is_summarized(scenario):
+    summaries = scenario.server.script("You write the notes", "The notes.")
+    script = scenario.profile("reviewer", "Fine.", context_window=2000)
+    long = adapter.Reply("a " * 1500)
+    history = Transcript([each for _ in range(4) for each in (adapter.Input("More."), long)])
+    assert (await scenario.run("reviewer", history=history)).usage.requests == 2
+    assert "The notes." in script.requests[0].text and not summaries.requests[0].tools

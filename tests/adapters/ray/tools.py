@@ -14,7 +14,7 @@ import attrs
 import sniffio
 import trio
 
-from kedi_actors import KediRuntime, Profile, current_run, tool
+from kedi_actors import Attachment, KediRuntime, Profile, current_run, tool
 from kedi_actors.adapter import (
     AgentAdapter,
     CallerCancelled,
@@ -146,7 +146,22 @@ def spill() -> None:
     raise ValueError("hunter2 was refused")
 
 
-TOOLS = [spill, where, library, on_asyncio, echo, leave, start_a_run, block, traced]
+@tool(risk="read_only")
+def count() -> list:
+    (seen := current_run().deps["seen"]).append(os.getpid())
+    return [str(len(seen)), Attachment(b"chart", "image/png")]
+
+
+class Forgetful(LocalModel):
+    """Writes a summary if asked to, and otherwise repeats how its context begins."""
+
+    async def respond(self, request):
+        if "write the notes" in request.instructions:
+            return Reply("The notes.")
+        return Reply(request.messages[0].text)
+
+
+TOOLS = [count, spill, where, library, on_asyncio, echo, leave, start_a_run, block, traced]
 TOOLS += [daemonize, run_a_command]
 
 

@@ -2,6 +2,7 @@ import asyncio
 import importlib
 import json
 import os
+import threading
 
 import pytest
 import trio.testing
@@ -15,11 +16,23 @@ from kedi_actors import (
     ProfileError,
     SubagentCancelled,
     SubagentFailed,
+    Transcript,
     observe_agent_events,
 )
+from kedi_actors.adapter import Input, Reply
+from kedi_actors.testing import ScriptedAdapter
 from kedi_adapters import PydanticAdapter, RayAdapter
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.tools import TOOLS, Harness, Obedient, Unreliable, on_ray, plan, results
+from tests.adapters.ray.tools import (
+    TOOLS,
+    Forgetful,
+    Harness,
+    Obedient,
+    Unreliable,
+    on_ray,
+    plan,
+    results,
+)
 from tests.programs import run_program
 
 
@@ -154,3 +167,20 @@ def test_spans_made_in_the_worker_nest_under_the_owners(cluster, tmp_path):
 
 def spans(printed):
     return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+
+
+async def test_deps_go_to_the_worker_once_and_attachments_come_back():
+    runtime, deps = KediRuntime([Profile("agent", tools=TOOLS)], adapter=on_ray()), {"seen": [0]}
+    done = await runtime.run("agent", plan("count", "count"), deps=deps)
+    assert sorted(each.text[0] for each in done.transcript.results) == ["2", "3"]
+    assert [each.attachments[0].data for each in done.transcript.results] == [b"chart"] * 2
+    with pytest.raises(SubagentFailed, match=r"its deps can't be pickled.*lock"):
+        await runtime.run("agent", plan("count"), deps=threading.Lock())
+
+
+async def test_a_full_context_is_summarized_in_the_worker():
+    adapter = RayAdapter(ScriptedAdapter(Forgetful()))
+    runtime = KediRuntime([Profile("agent", context_window=2000)], adapter=adapter)
+    history = Transcript([each for n in range(4) for each in (Input("More."), Reply("a " * 1500))])
+    done = await runtime.run("agent", "Go on.", history=history)
+    assert ("The notes." in done.output, done.usage.requests) == (True, 2)
