@@ -26,6 +26,7 @@ from kedi_actors import (
     Transcript,
 )
 from kedi_actors.loop import retries
+from kedi_adapters import DirectAdapter
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import TASK, Scenario, Tools
 from tests.model_server import Call, Reply, Text
@@ -219,3 +220,13 @@ async def test_a_model_known_to_take_no_pdf_says_so_and_goes_on(server):
         await session.send("Never mind.")
         await session.reply()
     assert "Left out" in script.requests[0].text
+
+
+@pytest.mark.parametrize("ending", ["nothing", "error"])
+async def test_a_stream_that_breaks_off_is_charged_what_it_had_reported(
+    server, ending, monkeypatch
+):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
+    scenario = Scenario(server, DirectAdapter(MESSAGES))
+    scenario.profile("a", Reply("Ha", input_tokens=500, ending=ending), "Whole.")
+    assert (await scenario.run("a", stream=True)).usage.input_tokens == 510

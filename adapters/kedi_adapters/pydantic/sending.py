@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeAlias
 
 import anyio
+import attrs
 from pydantic_ai import exceptions
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 from pydantic_ai.messages import (
@@ -84,24 +85,14 @@ async def send(model: OpenModel, ask: Ask, messages: list[ModelMessage]) -> Mode
 async def streamed(
     opening: AbstractAsyncContextManager[StreamedResponse], on_text: Callable[[str], None]
 ) -> ModelResponse:
-    """Read a stream to its end. A blank line comes between two messages of one reply."""
-    gap, last = "", None
+    """Read a stream to its end."""
     async with opening as stream:
-        # With no await in this loop, a cancellation unwinds each of the SDK's generators.
-        async for event in stream:
-            match event:
-                case PartStartEvent(part=TextPart(content=piece) as part):
-                    message = part.id, (part.provider_details or {}).get("phase")
-                    after_a_call = event.previous_part_kind not in ("text", "thinking")
-                    gap = "\n\n" if last and (message != last or after_a_call) else ""
-                    last = message
-                case PartDeltaEvent(delta=TextPartDelta(content_delta=piece)):
-                    pass
-                case _:
-                    continue
-            if piece:
-                on_text(gap + piece)
-                gap = ""
+        try:
+            await _pass_on_text(stream, on_text)
+        except ModelAPIError as error:
+            if known := _as_provider_error(error):
+                raise attrs.evolve(known, tokens=tokens_of(stream.get())) from error
+            raise
     response = stream.get()
     # Pydantic AI lets chat completions end with no reason, as some servers give none. Those do
     # give their usage, which comes last.
@@ -109,6 +100,26 @@ async def streamed(
     if response.state == "complete" and response.usage.unmeasured_requests and not has_reason:
         response.state = "incomplete"
     return response
+
+
+async def _pass_on_text(stream: StreamedResponse, on_text: Callable[[str], None]) -> None:
+    """A blank line comes between two messages of one reply."""
+    gap, last = "", None
+    # With no await in this loop, a cancellation unwinds each of the SDK's generators.
+    async for event in stream:
+        match event:
+            case PartStartEvent(part=TextPart(content=piece) as part):
+                message = part.id, (part.provider_details or {}).get("phase")
+                after_a_call = event.previous_part_kind not in ("text", "thinking")
+                gap = "\n\n" if last and (message != last or after_a_call) else ""
+                last = message
+            case PartDeltaEvent(delta=TextPartDelta(content_delta=piece)):
+                pass
+            case _:
+                continue
+        if piece:
+            on_text(gap + piece)
+            gap = ""
 
 
 async def _polled(model: Model, ask: Ask, messages: list[ModelMessage]) -> ModelResponse:
