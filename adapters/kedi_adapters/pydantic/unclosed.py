@@ -1,7 +1,8 @@
-"""httpx drops httpcore's generator when a response is closed before its end.
+"""Closing the async generators that are dropped when a response is closed before its end.
 
-OpenAI's client does that at the end of every stream of chat completions. asyncio tidies up in
-silence, but Trio warns each time, so the generator is noted as it starts and closed here.
+httpx drops one at the end of every stream of chat completions, and the providers' clients do after
+an error. asyncio tidies up in silence, but Trio warns each time. Nothing else holds them, so they
+are noted as they start.
 """
 
 import sys
@@ -10,6 +11,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_OF_ONE_RESPONSE = "httpcore", "httpx", "openai._streaming", "anthropic._streaming"
 
 
 async def closing_http_generators(reading: Coroutine[Any, Any, T]) -> T:
@@ -27,7 +30,7 @@ def _noting(coroutine: Coroutine[Any, Any, T], begun: list[Any]) -> Generator[An
     usual = sys.get_asyncgen_hooks().firstiter
 
     def note(generator: Any) -> None:
-        if generator.ag_frame.f_globals.get("__name__", "").startswith("httpcore"):
+        if generator.ag_frame.f_globals.get("__name__", "").startswith(_OF_ONE_RESPONSE):
             begun.append(generator)
         if usual:
             usual(generator)
