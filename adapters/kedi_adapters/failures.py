@@ -7,18 +7,27 @@ from kedi_actors.adapter import ProviderError, text
 
 _STATUSES = {
     "invalid": 400,
-    "context_length": 400,
+    "context": 400,
+    "policy": 400,
     "authentication": 401,
+    "billing": 402,
     "permission": 403,
     "not_found": 404,
+    "too_large": 413,
     "rate_limit": 429,
+    "slow_down": 429,
 }
 
 
 def error_in(body: object, headers: Mapping[str, str] | None = None) -> ProviderError | None:
     """The error that this JSON reports in place of a reply, or in place of the end of one."""
     match body:
-        case {"choices": [{"error": error}]} | {"error": error} if error:
+        case (
+            {"choices": [{"error": error}]}
+            | {"error": error}
+            | {"response": {"error": error}}
+            | ({"type": "error"} as error)
+        ) if error:
             details = error if isinstance(error, dict) else {}
             said = text.shorten(text.json_line(error), 2000)
             return ProviderError(f"the provider reported {said}", status_of(details), headers)

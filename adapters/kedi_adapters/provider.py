@@ -3,8 +3,7 @@
 import functools
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -13,6 +12,7 @@ import trio
 
 from kedi_actors import ProfileError
 from kedi_actors.adapter import ProviderError, describe, event_loop, text
+from kedi_adapters.failures import error_in
 
 Json: TypeAlias = dict[str, Any]
 
@@ -20,11 +20,6 @@ ENDED_EARLY = "the provider's response ended early"
 
 _OF_ONE_HOP = ("accept-encoding", "connection", "content-length", "host", "transfer-encoding")
 _ERROR_BYTES = 2000
-# An error inside an HTTP 200 has only its type or code to say which status it stands for.
-_STATUSES = {
-    429: re.compile("rate_limit|slow_down"),
-    400: re.compile("invalid|authentication|permission|not_found|too_large|billing|context|policy"),
-}
 _new_client = functools.partial(
     httpx2.AsyncClient,
     timeout=httpx2.Timeout(600, connect=10),
@@ -47,6 +42,23 @@ def missing_key(profile: str, variable: str) -> ProfileError:
 
 
 @attrs.frozen
+class Answer:
+    """A response, as far as it came. Iterating gives its events, and then raises its error."""
+
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    """Empty if it was a stream."""
+    _events: list[Json]
+    _error: ProviderError | None
+
+    def __iter__(self) -> Iterator[Json]:
+        yield from self._events  # Even those before an error may tell of the tokens that were used.
+        if self._error:
+            raise self._error
+
+
+@attrs.frozen
 class Provider:
     _client: httpx2.AsyncClient
     _url: str
@@ -66,40 +78,51 @@ class Provider:
             client = await side.keep(__name__, built)
         return cls(client, url.rstrip("/"), credential)
 
-    async def post(self, target: str, headers: Mapping[str, str], body: Json) -> httpx2.Response:
-        """Try once. The response is read whole, so that no tool runs ahead of the limits."""
+    async def post(
+        self, target: str, headers: Mapping[str, str], body: Json, watch: Callable[[Json], None]
+    ) -> Answer:
+        """Try once. Only `watch` sees events as they come, so no tool runs ahead of the limits."""
         sent = {name: value for name, value in headers.items() if name not in _OF_ONE_HOP}
-        try:
-            return await self._client.post(
-                self._url + target, headers={**sent, **self._credential}, content=json.dumps(body)
-            )
-        except httpx2.RequestError as error:
-            raise self._error(f"can't be reached: {describe(error)}") from None
+        sent |= self._credential
+        events: list[Json] = []
+        content, error = b"", None
 
-    def events(self, response: httpx2.Response) -> Iterator[Json]:
-        """Raises `ProviderError` for an error, whether it's in the status or among the events."""
-        status, headers = response.status_code, response.headers
-        if not response.is_success:
-            raise self._error(f"answered with status {status}: {response.text}", status, headers)
-        frames: Iterator[str] = iter([response.text])  # Some gateways answer so with an error.
-        if headers.get("content-type", "").startswith("text/event-stream"):
-            frames = (each.data for each in httpx2.EventSource(response, max_event_size=None))
-        for frame in frames:
-            if not frame.startswith("{"):
-                continue
-            try:
-                event = json.loads(frame)
-            except ValueError:
+        def take(frame: str) -> None:
+            nonlocal error
+            if error or not frame.startswith("{"):
                 return
-            yield event  # Even an error may tell of the tokens that were used.
-            match event:
-                case (
-                    {"error": dict(error)}
-                    | {"response": {"error": dict(error)}}
-                    | ({"type": "error"} as error)
-                ):
-                    problem = f"broke off with {text.json_line(error)}"
-                    raise self._error(problem, _status_of(error), headers)
+            try:
+                events.append(event := json.loads(frame))
+            except ValueError:
+                error = ProviderError(ENDED_EARLY)
+                return
+            if reported := error_in(event):
+                error = self._error(reported.message, reported.status, response.headers)
+            else:
+                watch(event)
+
+        url = self._url + target
+        try:
+            async with self._client.stream(
+                "POST", url, headers=sent, content=json.dumps(body)
+            ) as response:
+                status, kind = response.status_code, response.headers.get("content-type", "")
+                if not response.is_success:
+                    content = await response.aread()
+                    problem = f"the provider answered with status {status}: {response.text}"
+                    error = self._error(problem, status, response.headers)
+                elif kind.startswith("text/event-stream"):
+                    # With no await in this loop, a cancellation unwinds the client's generators.
+                    async for each in httpx2.EventSource(response, max_event_size=None):
+                        take(each.data)
+                else:  # Some gateways answer so with an error.
+                    await response.aread()
+                    take(response.text)
+        except httpx2.RequestError as broken:
+            error = error or self._error(f"the provider can't be reached: {describe(broken)}")
+            if not events:
+                raise error from None
+        return Answer(status, response.headers, content, events, error)
 
     def _error(
         self, problem: str, status: int | None = None, headers: Mapping[str, str] | None = None
@@ -107,11 +130,4 @@ class Provider:
         for value in self._credential.values():
             problem = problem.replace(value.removeprefix("Bearer "), "[key]")
         problem = text.shorten(" ".join(problem.split()), _ERROR_BYTES)
-        return ProviderError(f"the provider {problem}", status, headers)
-
-
-def _status_of(error: Json) -> int | None:
-    if isinstance(code := error.get("code"), int):
-        return code
-    kind = f"{code} {error.get('type')}"
-    return next((status for status, words in _STATUSES.items() if words.search(kind)), None)
+        return ProviderError(problem, status, headers)

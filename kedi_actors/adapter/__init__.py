@@ -49,6 +49,7 @@ from kedi_actors.transcript import (
     ToolResult,
     new_id,
 )
+from kedi_actors.transcript.attachments import Gathered
 from kedi_actors.transcript.entries import finish_for
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "Capabilities",
     "Compaction",
     "Finish",
+    "Gathered",
     "Input",
     "LazyAdapter",
     "Link",

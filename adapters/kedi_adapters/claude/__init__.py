@@ -4,6 +4,7 @@ from typing import Any
 
 from kedi_actors.adapter import (
     AgentAdapter,
+    Capabilities,
     ModelName,
     Setup,
     Turn,
@@ -15,6 +16,7 @@ class ClaudeAdapter(AgentAdapter):
 
     name = extra = "claude"
     library = "trio"
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     has_shell = True
 
     def identify(self, model: object) -> ModelName | None:

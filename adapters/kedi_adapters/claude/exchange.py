@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import attrs
-import httpx2
 
 from kedi_actors.adapter import ProviderError, Reply, Request, Turn, new_id
 from kedi_adapters.claude import wire
 from kedi_adapters.claude.harness import Harness
-from kedi_adapters.provider import Json, Provider
+from kedi_adapters.pieces import Pieces
+from kedi_adapters.provider import Answer, Json, Provider
 from kedi_adapters.relay import Relayed, offered_tools
 
 _NOTE = "<system-reminder>"
@@ -28,7 +28,7 @@ class Exchange:
     _turn: Turn
     _provider: Provider
     _harness: Harness
-    _response: httpx2.Response | None = None
+    _response: Answer | None = None
     _opening: list[Json] | None = None
     """Claude Code's messages in its first request that was answered."""
 
@@ -41,7 +41,7 @@ class Exchange:
             try:
                 reply = await turn.send(request, partial(self._send, asked, request))
             except ProviderError:
-                if self._response is None or self._response.status_code != 400:
+                if self._response is None or self._response.status != 400:
                     raise
                 # Claude Code mends some of these, such as by dropping what a gateway refuses.
                 asked.answer(self._response.content, [("content-type", "application/json")], 400)
@@ -67,7 +67,6 @@ class Exchange:
         for each in messages:
             valid = [b for b in each["content"] if b.pop(wire.CONTEXT, context) == context]
             each["content"] = [block for block in valid if block.get("signature") in kept]
-        _restore_media(messages, own)
         # Its notes go first, wherever it put them, so that a new process keeps the cache.
         messages[0]["content"][:0] = notes
         if system:
@@ -76,8 +75,9 @@ class Exchange:
             messages[-1]["content"][-1]["cache_control"] = marks[-1]
 
         self._response = None
-        self._response = await self._provider.post(asked.target, asked.headers, body)
-        return wire.read(self._provider.events(self._response), context)
+        watch = partial(wire.watch, Pieces(request.on_text))
+        self._response = await self._provider.post(asked.target, asked.headers, body, watch)
+        return wire.read(self._response, context)
 
 
 def _notes(own: list[Json], messages: list[Json]) -> tuple[list[Json], list[Json]]:
@@ -89,19 +89,6 @@ def _notes(own: list[Json], messages: list[Json]) -> tuple[list[Json], list[Json
     said = {block.get("text") for block in _blocks(messages)}
     notes = (text for text in texts("user") if text.startswith(_NOTE) and text not in said)
     return wire.text_blocks(notes), wire.text_blocks(texts("system"))
-
-
-def _restore_media(messages: list[Json], own: list[Json]) -> None:
-    """`Read` shows the model images and PDFs, and a transcript has only their text."""
-    places = {b["tool_use_id"]: b for b in _blocks(messages) if b["type"] == "tool_result"}
-    place = None
-    for block in _blocks(own):
-        shown = [block]
-        if block["type"] == "tool_result":
-            place, shown = places.get(block["tool_use_id"]), list(_blocks([block]))
-        media = [{"type": b["type"], "source": b["source"]} for b in shown if "source" in b]
-        if place and media:
-            place["content"] = [*_blocks([place]), *media]
 
 
 def _blocks(holders: list[Json]) -> Iterator[Json]:

@@ -44,6 +44,7 @@ _ENVIRONMENT = {
     **dict.fromkeys(_SWITCHES, "1"),
     "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
     "CLAUDE_CODE_MAX_RETRIES": "0",
+    "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": "1000000000",  # The runtime keeps the context small.
     "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "1000000",  # The request limit bounds it instead.
     "GIT_DIR": "/dev/null",  # Its own git is unconfined, so it mustn't find a run's repository.
     # The relay hands over a response only once it is whole, and a tool may wait for a child.
@@ -112,7 +113,8 @@ class Launch:
             lines = "".join(session.lines(past, session_id, self.model))
             (folder / f"{session_id}.jsonl").write_text(lines, encoding="utf-8")
         prompt = confinement.config / "instructions.txt"
-        project = workspace.project_instructions() if self.settings.project_instructions else ""
+        wanted = self.settings.project_instructions and not turn.run.is_summary
+        project = workspace.project_instructions() if wanted else ""
         prompt.write_text(turn.run.instructions + project, encoding="utf-8")
         shell = sandbox.prepare(workspace) if SHELL in builtins else {}
         flags = {

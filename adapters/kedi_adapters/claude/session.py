@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
-from kedi_actors.adapter import Message
+import attrs
+
+from kedi_actors.adapter import Message, Notice, Prompt
 from kedi_adapters.claude import wire
 
 
@@ -15,7 +17,7 @@ def id_for(conversation_id: str) -> str:
 
 def lines(messages: Iterable[Message], session_id: str, model: str) -> Iterator[str]:
     parent = None
-    for message in map(wire.message, messages):
+    for message in map(wire.message, map(_text_only, messages)):
         own = str(uuid4())
         # Responses that share an id are merged, and another model's thinking is dropped.
         source = {"id": own, "model": model} if message["role"] == "assistant" else {}
@@ -29,3 +31,11 @@ def lines(messages: Iterable[Message], session_id: str, model: str) -> Iterator[
         }
         yield json.dumps(entry, separators=(",", ":")) + "\n"
         parent = own
+
+
+def _text_only(message: Message) -> Message:
+    """Claude Code would check and resize attachments, and its copies are never sent."""
+    if not isinstance(message, Prompt):
+        return message
+    results = (attrs.evolve(result, attachments=()) for result in message.results)
+    return Prompt(tuple(results), tuple(map(Notice, message.texts)))

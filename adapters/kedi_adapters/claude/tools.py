@@ -8,6 +8,7 @@ from mcp.server import Server
 
 from kedi_actors import KediError
 from kedi_actors.adapter import ToolCall, ToolResult, Turn
+from kedi_adapters.claude import wire
 from kedi_adapters.claude.confinement import WRITERS, Confinement
 from kedi_adapters.claude.launch import SERVER, Settings
 from kedi_adapters.provider import Json
@@ -22,7 +23,8 @@ class Tools:
         self._order = WrittenOrder(turn)
         self._specs = {spec.name: spec for spec in turn.run.tools}
         withheld = {*self._specs, *(WRITERS if confinement.read_only else ())}
-        self.builtins = [name for name in settings.builtin_tools if name not in withheld]
+        wanted = () if turn.run.is_summary else settings.builtin_tools
+        self.builtins = [name for name in wanted if name not in withheld]
         self.server = Server(SERVER, on_list_tools=self._list, on_call_tool=self._call)
         self.server.middleware.clear()  # Its own tracing lets a broken sampler hide every tool.
         self.running: set[str] = set()
@@ -41,12 +43,8 @@ class Tools:
         """Record its answer to a call of its own tools, whether it ran or was found invalid."""
         if block["type"] != "tool_result" or (call_id := block["tool_use_id"]) in self._order:
             return
-        content = block.get("content") or ""
-        if not isinstance(content, str):
-            content = "\n".join(part.get("text", f"[{part['type']}]") for part in content)
         self.running.discard(call_id)
-        failed = block.get("is_error")
-        self._turn.report(ToolResult(call_id, content, "failed" if failed else "completed"))
+        self._turn.report(wire.result_in(block))
 
     async def finish(self, blocks: Iterable[Json]) -> None:
         """Its next request has come, with these, and may have overtaken the news of a result."""

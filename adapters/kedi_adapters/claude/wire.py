@@ -1,8 +1,12 @@
 """Anthropic's Messages format: from the rendered transcript, and from a stream of events."""
 
+import base64
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from kedi_actors.adapter import (
+    Attachment,
+    Gathered,
     Message,
     Opaque,
     Part,
@@ -12,9 +16,11 @@ from kedi_actors.adapter import (
     Text,
     Tokens,
     ToolCall,
+    ToolResult,
     finish_for,
     text,
 )
+from kedi_adapters.pieces import Pieces
 from kedi_adapters.provider import ENDED_EARLY, Json
 
 CONTEXT = "kedi_context"
@@ -31,11 +37,38 @@ _DELTAS = {
 def message(each: Message) -> Json:
     if not isinstance(each, Prompt):
         return {"role": "assistant", "content": [_block(part) for part in each.parts]}
-    results = [
-        {"type": "tool_result", "tool_use_id": r.call_id, "content": r.text, "is_error": r.is_error}
-        for r in each.results
-    ]
-    return {"role": "user", "content": results + text_blocks(each.texts)}
+    said = [*text_blocks(each.texts), *map(_media, each.attachments)]
+    return {"role": "user", "content": [*map(_result, each.results), *said]}
+
+
+def _result(result: ToolResult) -> Json:
+    media = list(map(_media, result.attachments))
+    return {
+        "type": "tool_result",
+        "tool_use_id": result.call_id,
+        "content": text_blocks([result.text]) + media if media else result.text,
+        "is_error": result.is_error,
+    }
+
+
+def _media(attachment: Attachment) -> Json:
+    data = base64.b64encode(attachment.data).decode()
+    source = {"type": "base64", "media_type": attachment.media_type, "data": data}
+    return {"type": "image" if attachment.is_image else "document", "source": source}
+
+
+def result_in(block: Json) -> ToolResult:
+    """What Claude Code answered to a call. `Read` may have given images or a PDF."""
+    content, files = block.get("content") or "", Gathered()
+
+    def words(part: Json) -> str:
+        if source := part.get("source"):
+            return files.add(base64.b64decode(source["data"]), source["media_type"])
+        return str(part.get("text", f"[{part['type']}]"))
+
+    said = content if isinstance(content, str) else "\n".join(map(words, content))
+    status: Any = "failed" if block.get("is_error") else "completed"
+    return ToolResult(block["tool_use_id"], said, status, attachments=files.attachments)
 
 
 def text_blocks(texts: Iterable[str]) -> list[Json]:
@@ -48,6 +81,14 @@ def _block(part: Part) -> Json:
     if isinstance(part, ToolCall):
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
     return dict(part.data)
+
+
+def watch(pieces: Pieces, event: Json) -> None:
+    match event:
+        case {"content_block": {"type": "text", "text": piece}} | {"delta": {"text": piece}}:
+            pieces.add(piece)
+        case {"content_block": _}:
+            pieces.end_message()
 
 
 def read(events: Iterable[Json], context: str) -> Reply:
@@ -111,7 +152,8 @@ def _tokens(usage: Json) -> Tokens:
 
 def events(reply: Reply, message_id: str, model: str) -> Iterator[Json]:
     """The stream that `read` would make this reply of."""
-    usage = {"input_tokens": reply.tokens.input, "output_tokens": reply.tokens.output}
+    # The runtime compacts, so Claude Code must never think that its own history is too long.
+    usage = {"input_tokens": 1, "output_tokens": 1}
     opening = {"id": message_id, "type": "message", "role": "assistant", "model": model}
     yield {"type": "message_start", "message": {**opening, "content": [], "usage": usage}}
     for index, part in enumerate(reply.parts):

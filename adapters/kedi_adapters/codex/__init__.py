@@ -7,6 +7,7 @@ from typing import Any
 
 from kedi_actors.adapter import (
     AgentAdapter,
+    Capabilities,
     ModelName,
     Setup,
     Turn,
@@ -21,12 +22,19 @@ class CodexAdapter(AgentAdapter):
 
     name = extra = "codex"
     library = "trio"
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     has_shell = True
     uses_result_tool = False
 
     def identify(self, model: object) -> ModelName | None:
         name = super().identify(model)
         return name and ModelName("openai", name.model)
+
+    def context_window(self, setup: Setup) -> int | None:
+        limit = setup.settings.get("model_auto_compact_token_limit")
+        # The runtime compacts at four fifths of a window.
+        sizes = setup.settings.get("model_context_window"), limit and limit * 5 // 4
+        return min(filter(None, sizes), default=None)
 
     async def connect(self, setup: Setup) -> Any:
         await self.load("kedi_adapters.codex.driver")

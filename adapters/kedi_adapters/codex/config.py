@@ -39,6 +39,9 @@ class Settings(WorkspaceSettings, strict=True):
     service_tier: _Word | None = None
 
 
+_OURS = {*WorkspaceSettings.model_fields, "model_auto_compact_token_limit", "model_context_window"}
+
+
 @attrs.frozen
 class Config:
     model: str | None
@@ -111,9 +114,7 @@ class Thread:
             "approvalPolicy": "never",
             "permissions": "kedi",
             "config": {
-                **settings.model_dump(
-                    exclude=set(WorkspaceSettings.model_fields), exclude_none=True
-                ),
+                **settings.model_dump(exclude=_OURS, exclude_none=True),
                 "model_providers": {"kedi": provider},
                 "permissions": {"kedi": sandbox.permissions(self._level, workspace)},
                 "shell_environment_policy.set": sandbox.environment(workspace),

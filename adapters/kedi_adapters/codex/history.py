@@ -9,23 +9,16 @@ from contextlib import contextmanager
 
 import attrs
 
-from kedi_actors.adapter import Message, Prompt, Request
+from kedi_actors.adapter import Message
 from kedi_adapters.codex import wire
 from kedi_adapters.provider import Json
 
 
 @attrs.define
 class History:
-    """A compaction lasts as long as the thread. A new one starts from the whole transcript."""
-
     interim: dict[str, str] = attrs.Factory(dict)
     """What Codex said of commands that it let run on, which have no result until they end."""
-    summary: str | None = None
-    """Of a compaction that no request has followed yet."""
-    _head: list[Json] | None = None
-    """Codex's preamble, or all that it made of the conversation by compacting it."""
-    _last_covered: int | None = None
-    _covered_inputs: frozenset[str] = frozenset()
+    _preamble: list[Json] | None = None
 
     @contextmanager
     def awaiting(self, call_id: str) -> Iterator[None]:
@@ -37,29 +30,9 @@ class History:
             self.interim.pop(call_id, None)
 
     def items(self, own: list[Json], messages: Sequence[Message]) -> list[Json]:
-        summary, self.summary = self.summary, None
-        said = (wire.words(item["content"]) for item in own if item.get("role") == "user")
-        if summary and any(summary in each for each in said):  # An interrupt may have undone it.
-            self._head = own
-            self._last_covered, last = len(messages) - 1, messages[-1]
-            inputs = last.inputs if isinstance(last, Prompt) else ()
-            self._covered_inputs = frozenset(each.id for each in inputs)
-        elif self._head is None:
-            self._head = list(filter(_is_preamble, own))
-        if self._last_covered is not None:
-            last, *later = messages[self._last_covered :]
-            inputs = last.inputs if isinstance(last, Prompt) else ()
-            new = tuple(each for each in inputs if each.id not in self._covered_inputs)
-            messages = [Prompt(inputs=new), *later]
-        return [*self._head, *wire.items(messages, self.interim)]
-
-
-def already_carried(request: Request) -> list[Message]:
-    """Its messages, without the input that it would be the first to carry."""
-    *earlier, last = request.messages
-    if isinstance(last, Prompt):
-        last = Prompt(last.results, tuple(i for i in last.inputs if i not in request.inputs))
-    return [*earlier, last]
+        if self._preamble is None:
+            self._preamble = list(filter(_is_preamble, own))
+        return [*self._preamble, *wire.items(messages, self.interim)]
 
 
 def _is_preamble(item: Json) -> bool:

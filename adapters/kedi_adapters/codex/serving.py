@@ -36,11 +36,13 @@ class Serving:
     async def until_answered(self) -> None:
         exchange = self._exchange
         await self._own_tools.end_all("the request had to be made again")
+        if self._turn.run.is_summary:
+            await exchange.summarize()
+            return
         try:
             while not exchange.is_answered:  # A second time only for a steer that came too late.
                 exchange.is_steering = False
-                await self._session.catch_up(request := await self._turn.next_request())
-                await self._run(request)
+                await self._run(await self._turn.next_request())
                 if not (exchange.is_answered or exchange.is_steering):
                     raise CodexError("Codex ended its turn without an answer.")
         finally:

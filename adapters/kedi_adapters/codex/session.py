@@ -7,10 +7,10 @@ from typing import Protocol
 import attrs
 import trio
 
-from kedi_actors.adapter import Input, Notice, Peer, Request, open_peer
-from kedi_adapters.codex import hook, wire
+from kedi_actors.adapter import Input, Notice, Peer, open_peer
+from kedi_adapters.codex import hook
 from kedi_adapters.codex.config import Thread
-from kedi_adapters.codex.history import History, already_carried
+from kedi_adapters.codex.history import History
 from kedi_adapters.codex.home import Home, command
 from kedi_adapters.codex.leftovers import Leftovers
 from kedi_adapters.codex.rpc import CodexError, Refused, Rpc
@@ -52,7 +52,7 @@ class Session:
         self.listener: Listener | None = None
         """Without one, nothing that Codex asks for is granted."""
         self.leftovers = Leftovers(workspace.paths("write"))
-        self._thread_id, self._is_new = "", True
+        self.model = self._thread_id = ""
         self._failure: CodexError | None = None
         self._turn: _Progress | None = None
         self._stopping = False
@@ -91,18 +91,13 @@ class Session:
         client = {"name": "kedi-actors", "version": "1"}
         await self.rpc.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.rpc.send(method="initialized")
-        self._thread_id = (await self.rpc.call("thread/start", **parameters))["thread"]["id"]
+        started = await self.rpc.call("thread/start", **parameters)
+        self.model, self._thread_id = started["model"], started["thread"]["id"]
 
     async def _call(self, method: str, **params: object) -> None:
         if self._failure:
             raise self._failure
         await self.rpc.call(method, threadId=self._thread_id, **params)
-
-    async def catch_up(self, request: Request) -> None:
-        """Give a new thread the conversation so far, so that Codex knows when to compact it."""
-        is_new, self._is_new = self._is_new, False
-        if is_new and (past := list(wire.items(already_carried(request), {}))):
-            await self._call("thread/inject_items", items=past)
 
     async def run_turn(self, inputs: Sequence[Input | Notice]) -> None:
         turn = self._turn = _Progress()

@@ -1,8 +1,10 @@
 """OpenAI's Responses format: from the rendered transcript, and from a stream of events."""
 
+import base64
 from collections.abc import Iterable, Iterator, Mapping
 
 from kedi_actors.adapter import (
+    Attachment,
     Finish,
     Message,
     Opaque,
@@ -17,6 +19,7 @@ from kedi_actors.adapter import (
     new_id,
     text,
 )
+from kedi_adapters.pieces import Pieces
 from kedi_adapters.provider import ENDED_EARLY, Json
 
 SCRIPT_TOOLS = ("exec", "wait")
@@ -53,15 +56,28 @@ def items(messages: Iterable[Message], interim: Mapping[str, str]) -> Iterator[J
             spoken_for = all(map(_has_ended, scripts))
         for result in message.results:
             if call := held.pop(result.call_id, None):
-                if result.call_id in interim or (spoken_for and _has_ended(result)):
+                is_told = spoken_for and _has_ended(result) and not result.attachments
+                if is_told or result.call_id in interim:
                     continue
                 yield call
             kind = f"{kinds[result.call_id]}_output"
-            output = interim.get(result.call_id, result.text)
+            said = interim.get(result.call_id, result.text)
+            output = _content([said], result.attachments) if result.attachments else said
             yield {"type": kind, "call_id": result.call_id, "output": output}
         if message.inputs:
-            content = [{"type": "input_text", "text": each} for each in message.texts]
+            content = _content(message.texts, message.attachments)
             yield {"type": "message", "role": "user", "content": content}
+
+
+def _content(texts: Iterable[str], attachments: Iterable[Attachment]) -> list[Json]:
+    content = [{"type": "input_text", "text": each} for each in texts]
+    for each in attachments:
+        url = f"data:{each.media_type};base64,{base64.b64encode(each.data).decode()}"
+        if each.is_image:
+            content.append({"type": "input_image", "image_url": url, "detail": "auto"})
+        else:
+            content.append({"type": "input_file", "file_data": url, "filename": "attachment.pdf"})
+    return content
 
 
 def _has_ended(result: ToolResult) -> bool:
@@ -89,6 +105,14 @@ def words(content: str | list[Json]) -> str:
     if isinstance(content, str):
         return content
     return "".join(part.get("text") or part.get("refusal") or "" for part in content)
+
+
+def watch(pieces: Pieces, event: Json) -> None:
+    match event:
+        case {"type": "response.output_text.delta", "delta": piece}:
+            pieces.add(piece)
+        case {"type": "response.output_item.done"}:
+            pieces.end_message()
 
 
 def read(events: Iterable[Json]) -> Reply:
@@ -141,11 +165,7 @@ def _tokens(response: Json) -> Tokens:
 
 
 def events(reply: Reply) -> Iterator[Json]:
-    """The stream that `read` would make this reply of. Codex compacts by the usage in it."""
+    """The stream that `read` would make this reply of. It has no usage, which Codex compacts by."""
     for part in reply.parts:
         yield {"type": "response.output_item.done", "item": _item(part)}
-    response: Json = {"id": new_id()}
-    if used := reply.tokens.input + reply.tokens.output:
-        usage = {"input_tokens": reply.tokens.input, "output_tokens": reply.tokens.output}
-        response["usage"] = usage | {"total_tokens": used}
-    yield {"type": "response.completed", "response": response}
+    yield {"type": "response.completed", "response": {"id": new_id()}}

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from kedi_actors.adapter import AgentAdapter, ModelName, Setup, Turn
+from kedi_actors.adapter import AgentAdapter, Capabilities, ModelName, Setup, Turn
 
 
 class LangChainAdapter(AgentAdapter):
     """Runs LangChain's `create_agent` on asyncio. `model` is a name or a `BaseChatModel`."""
 
     name = extra = "langchain"
+    capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     library = "trio"  # The SDK is loaded from Trio, and only the graph crosses to asyncio.
 
     def identify(self, model: object) -> ModelName | None:

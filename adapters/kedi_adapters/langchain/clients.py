@@ -1,4 +1,4 @@
-"""OpenAI's and Anthropic's clients, made to look at each response before LangChain reads it.
+"""OpenAI's and Anthropic's clients, made to look at each whole response before LangChain reads it.
 
 LangChain loses an error that is inside an HTTP 200, and raises for a whole reply if one call's
 arguments are JSON but not an object. Both clients parse a response once and keep the result, so
@@ -21,6 +21,8 @@ def for_openai(client: Any) -> dict[str, Any]:
 
     async def checked(*args: Any, **options: Any) -> Any:
         response = await post(*args, **options)
+        if options.get("stream"):
+            return response
         _check(response.http_response)
         parsed = response.parse()
         calls = list(getattr(parsed, "output", None) or ())
@@ -40,7 +42,8 @@ def for_openai(client: Any) -> dict[str, Any]:
 def for_anthropic(client: Any) -> dict[str, Any]:
     async def checked(request: Any, call_next: Any) -> Any:
         response = await call_next(request)
-        if response.http_response.is_success:
+        kind = response.http_response.headers.get("content-type", "")
+        if response.http_response.is_success and not kind.startswith("text/event-stream"):
             await response.read()
             _check(response.http_response)
             for block in (await response.parse()).content:

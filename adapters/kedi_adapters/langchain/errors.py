@@ -1,5 +1,6 @@
 """What the errors of LangChain and of its providers' packages mean to the runtime."""
 
+import re
 from collections.abc import Iterator
 
 import pydantic
@@ -8,10 +9,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 
 from kedi_actors.adapter import ProviderError, Reply
+from kedi_adapters.failures import error_in
 from kedi_adapters.langchain.models import is_ollama
 
 # By name, as each package has its own HTTP library.
 _BROKEN_OFF = {"ConnectionError", "JSONDecodeError", "TimeoutError", "TransportError"}
+_NO_FILES = re.compile(
+    r"\b(file|image)\b.*not supported|unsupported.*\b(file|image)", re.IGNORECASE
+)
 _STATUS = ("status_code", "code")
 
 
@@ -38,11 +43,18 @@ def recover(error: Exception) -> Reply:
                 said = f"{error} {getattr(cause, 'body', '')}"  # The provider's code is in that.
                 # Ollama says -1 of an error in its stream.
                 raise ProviderError(said, status if status > 0 else None, headers) from error
+    for cause in causes:  # An error in a stream has no status of its own.
+        if isinstance(body := getattr(cause, "body", None), dict):
+            raise error_in({"error": body.get("error", body)}) or ProviderError(
+                str(error)
+            ) from error
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     if kinds & _BROKEN_OFF or (isinstance(error, ModelError) and error.is_retryable):
         raise ProviderError(str(error)) from error
     if "tool_choice" in str(error):  # Some packages refuse on their provider's behalf.
         raise ProviderError(str(error), 400) from error
+    if isinstance(error, ValueError) and _NO_FILES.search(str(error)):
+        raise ProviderError(f"this model takes no such image or PDF: {error}", 400) from error
     raise error
 
 

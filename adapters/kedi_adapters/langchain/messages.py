@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from kedi_actors.adapter import (
+    Attachment,
     Finish,
     Message,
     Opaque,
@@ -48,17 +49,37 @@ def write(messages: Iterable[Message], is_anthropic: bool) -> list[AnyMessage]:
         if isinstance(message, Reply):
             written.append(ai_message(message, is_anthropic))
             continue
-        written += map(tool_message, message.results)
+        written += [tool_message(result, is_anthropic) for result in message.results]
+        blocks: list[Any] = []
+        for result in () if is_anthropic else message.results:
+            if result.attachments:  # Most providers take these only from the user.
+                said = f"Attached to the result of {result.tool_name} ({result.call_id}):"
+                blocks += _blocks([said], result.attachments)
         if message.inputs:
             # Anthropic's cache matches whole blocks, so later input mustn't change an earlier one.
-            blocks: Any = [{"type": "text", "text": each} for each in message.texts]
-            written.append(HumanMessage(blocks if is_anthropic else message.text))
+            texts = message.texts if is_anthropic else [message.text]
+            blocks += _blocks(texts, message.attachments)
+        if blocks:
+            written.append(HumanMessage(blocks if is_anthropic or blocks[1:] else message.text))
     return written
 
 
-def tool_message(result: ToolResult) -> ToolMessage:
-    status = "error" if result.is_error else "success"
-    return ToolMessage(result.text, tool_call_id=result.call_id, status=status)
+def tool_message(result: ToolResult, with_attachments: bool = False) -> ToolMessage:
+    attached = with_attachments and result.attachments
+    return ToolMessage(
+        _blocks([result.text], attached) if attached else result.text,
+        tool_call_id=result.call_id,
+        status="error" if result.is_error else "success",
+    )
+
+
+def _blocks(texts: Iterable[str], attachments: Iterable[Attachment]) -> list[Any]:
+    blocks = [{"type": "text", "text": each} for each in texts]
+    for each in attachments:
+        kind = {"type": "image"} if each.is_image else {"type": "file", "filename": "attached.pdf"}
+        data = base64.b64encode(each.data).decode()
+        blocks.append(kind | {"base64": data, "mime_type": each.media_type})
+    return blocks
 
 
 def ai_message(reply: Reply, as_blocks: bool = False) -> AIMessage:
@@ -104,6 +125,8 @@ def read(message: AIMessage) -> Reply:
 def _parts(message: AIMessage) -> Iterator[Part]:
     content = [message.content] if isinstance(message.content, str) else message.content
     blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for b in content if b]
+    # A block's place in a stream means nothing later, and providers refuse it.
+    blocks = [{name: value for name, value in b.items() if name != "index"} for b in blocks]
     calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     for (kind, _, phase), group in itertools.groupby(_to_json(blocks), _message_of):
         if kind == "text":

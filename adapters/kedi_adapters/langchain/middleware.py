@@ -17,6 +17,7 @@ from langchain_core.messages import AIMessage, SystemMessage
 from kedi_actors.adapter import Reply, Request, ToolSpec, Turn
 from kedi_adapters.langchain import errors, messages
 from kedi_adapters.langchain.models import is_anthropic
+from kedi_adapters.langchain.streaming import Reader
 
 _ALWAYS_OFF = ("max_retries", "stream")
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -54,12 +55,16 @@ class RequestBoundary(AgentMiddleware[Any, Any]):
         request = _carrying(request, ours)
 
         async def send() -> Reply:
+            reader = ours.on_text and Reader(ours.on_text)
+            model = reader.following(request.model) if reader else request.model
             try:
-                [message] = (await handler(request)).result
+                [message] = (await handler(request.override(model=model))).result
             except Exception as error:
                 return errors.recover(error)
             assert isinstance(message, AIMessage)
             errors.check_whole(message, request.model)
+            if reader:
+                reader.restore_calls(message)
             return messages.read(message)
 
         invocation.reply = await invocation.turn.send(ours, send)

@@ -17,8 +17,7 @@ from kedi_adapters.provider import key_in
 
 TIMEOUT_SECONDS = 600  # LangChain's default is to wait for ever.
 
-# A streamed reply may report no usage, and LangChain guesses the end of arguments cut off in one.
-_WHOLE = {"streaming": False, "disable_streaming": True}
+_WHOLE = {"streaming": False}  # Unless the run is streamed. Whole replies are easier to check.
 
 _building: weakref.WeakKeyDictionary[Side, trio.Lock] = weakref.WeakKeyDictionary()
 _loops: weakref.WeakKeyDictionary[object, weakref.ref[Side]] = weakref.WeakKeyDictionary()

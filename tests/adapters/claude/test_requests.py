@@ -7,7 +7,7 @@ import pytest
 from kedi_actors import BudgetExceeded, SubagentUsageLimits
 from kedi_actors.adapter import Tokens
 from kedi_adapters.claude import wire
-from tests.model_server import Call, Reply, Status
+from tests.model_server import Call, Hold, Reply, Status
 
 DOT = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
@@ -36,12 +36,18 @@ async def test_a_call_that_claude_code_finds_invalid_is_in_the_transcript(scenar
     assert "file_path" in result.text == script.requests[1].results[0].text
 
 
-async def test_the_model_sees_an_image_that_it_reads(scenario, project):
-    (project / "dot.png").write_bytes(base64.b64decode(DOT))
-    read = Call("Read", file_path="dot.png")
-    script = scenario.profile("reviewer", read, Call("Glob", pattern="*"), "Fine.", cwd=project)
-    await scenario.run("reviewer")
-    assert [json.dumps(request.body).count(DOT) for request in script.requests] == [0, 1, 1]
+async def test_an_image_and_a_pdf_that_it_reads_are_kept_across_a_redirect(scenario, project):
+    files = [("image/png", base64.b64decode(DOT)), ("application/pdf", b"%PDF-1.4\n%%EOF\n")]
+    (project / "dot.png").write_bytes(files[0][1])
+    (project / "a.pdf").write_bytes(files[1][1])
+    reads = [Call("Read", file_path=name) for name in ("dot.png", "a.pdf")]
+    script = scenario.profile("reviewer", reads, thinking := Hold(), "Fine.", cwd=project)
+    async with scenario.running("reviewer") as job:
+        await thinking.reached()
+        await job.send("Be brief.", interrupt=True)
+        results = (await job.wait()).transcript.results
+    assert [request.attachments for request in script.requests] == [[], files, files]
+    assert {(a.media_type, a.data) for each in results for a in each.attachments} == set(files)
 
 
 async def test_a_large_result_of_its_own_tools_is_cut_and_can_be_paged(scenario, project):

@@ -6,6 +6,9 @@ import pytest
 import trio
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits
+from kedi_adapters import CodexAdapter
+from kedi_adapters.codex import config
+from kedi_adapters.codex.exchange import Exchange
 from kedi_adapters.codex.rpc import Rpc
 from tests.adapters.codex.fixtures import SCRIPTING, UNKNOWN, app_server, call
 from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
@@ -96,20 +99,6 @@ async def test_a_loop_that_never_reaches_the_host_is_stopped_exactly(scenario):
     assert len(script.requests) == 3
 
 
-async def test_compaction_is_a_request_and_no_message(scenario):
-    steps = [
-        Reply(call(SCRIPTING, "read", path="a.py"), input_tokens=90_000),
-        "A summary.",
-        "Fine.",
-    ]
-    settings = {"model_auto_compact_token_limit": 50_000}
-    script = scenario.profile("reviewer", *steps, tools=Tools().all, settings=settings)
-    async with scenario.running("reviewer") as job:
-        assert (await job.wait()).usage.requests == 3
-    assert "A summary." in script.requests[2].text
-    assert scenario.events.messages(job) == [("final", "Fine.")]
-
-
 async def test_the_answer_is_the_last_message_not_marked_as_commentary(scenario):
     scenario.profile(
         "reviewer", ["First.", Text("Fine.", "final_answer"), Text("Bye.", "commentary")]
@@ -140,18 +129,30 @@ async def test_codex_is_connected_only_to_the_relay(scenario):
         await job.wait()
 
 
-async def test_a_compaction_outlasts_a_redirect_and_the_transcript_stays_whole(scenario):
-    first, second = (call(SCRIPTING, "read", path=name) for name in ("a.py", "b.py"))
-    steps = [Reply(first, input_tokens=90_000), "A summary.", thinking := Hold(), second, "Fine."]
+async def test_its_own_setting_says_when_the_runtime_compacts(scenario):
+    steps = [Reply("Long. " * 30_000, input_tokens=60_000), "A summary.", "Yes."]
     settings = {"model_auto_compact_token_limit": 50_000}
-    script = scenario.profile("reviewer", *steps, "Yes.", tools=Tools().all, settings=settings)
+    script = scenario.profile("reviewer", steps[0], steps[2], settings=settings)
+    scenario.server.script("You write the notes", steps[1])
     async with scenario.running("reviewer") as job:
-        await thinking.reached()
-        await job.send(EVIDENCE, interrupt=True)
         await job.wait()
-        await (await job.follow_up("Sure?")).wait()
-    story = [TASK, "text of a.py", "A summary.", EVIDENCE, "text of b.py"]
-    assert order(script.requests[1], *story) == story[:2]
-    assert order(script.requests[4], *story) == [TASK, *story[2:]]
-    assert order(script.requests[5], *story) == [*story[:2], *story[3:]]
+        assert (await (await job.follow_up("Sure?")).wait()).usage.requests == 2
+    assert order(script.requests[1], "Long.", "A summary.", "Sure?") == ["A summary.", "Sure?"]
+
+
+async def test_codexs_own_compaction_costs_no_request(scenario, monkeypatch):
+    monkeypatch.setattr(config, "_OURS", config._OURS - {"model_auto_compact_token_limit"})
+    monkeypatch.setattr(CodexAdapter, "context_window", lambda *_: None)
+    kinds, relay = [], Exchange.relay
+
+    def noting(self, asked):
+        kinds.append(json.loads(asked.headers["x-codex-turn-metadata"])["request_kind"])
+        return relay(self, asked)
+
+    monkeypatch.setattr(Exchange, "relay", noting)
+    read, settings = call(SCRIPTING, "read", path="a" * 9000), {"model_auto_compact_token_limit": 1}
+    script = scenario.profile("reviewer", read, "Fine.", tools=Tools().all, settings=settings)
+    assert (await scenario.run("reviewer")).usage.requests == 2
+    assert "compaction" in kinds
+    assert order(script.requests[1], TASK, "text of a") == [TASK, "text of a"]
     assert all(request.system.count("You are the reviewer.") == 1 for request in script.requests)

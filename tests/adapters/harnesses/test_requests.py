@@ -138,10 +138,11 @@ def test_without_its_extra_each_gives_the_install_command():
         ({"type": "overloaded_error"}, None),
     ],
 )
-def test_an_error_inside_an_http_200_has_a_status_and_headers_and_no_key(error, status):
-    provider = Provider(None, "", {"x-api-key": "sesame"})
+async def test_an_error_inside_an_http_200_has_a_status_and_headers_and_no_key(error, status):
     body = {"error": {**error, "message": "Not for sesame."}}
     response = httpx2.Response(200, json=body, headers={"retry-after": "3"})
+    client = httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: response))
+    provider = Provider(client, "http://127.0.0.1", {"x-api-key": "sesame"})
     with pytest.raises(ProviderError, match=r"Not for \[key\]") as failure:
-        list(provider.events(response))
+        list(await provider.post("/", {}, {}, print))
     assert (failure.value.status, failure.value.headers["retry-after"]) == (status, "3")

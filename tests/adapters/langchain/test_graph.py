@@ -18,7 +18,7 @@ from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed
 from kedi_actors.loop import retries
 from kedi_adapters import LangChainAdapter
 from kedi_adapters.langchain import driver
-from tests.adapters.langchain.test_stories import each_host
+from tests.adapters.langchain.test_stories import each_host, each_protocol
 from tests.adapters.test_retries import (  # noqa: F401
     test_a_pause_holds_no_slot_and_ends_at_an_interrupt,
 )
@@ -126,6 +126,15 @@ async def test_a_streaming_model_still_reports_its_tokens(server):
     scenario = Scenario(server, LangChainAdapter(openai_model(streaming=True)))
     scenario.profile("reviewer", "Fine.")
     assert (await scenario.run("reviewer")).usage.input_tokens == 10
+
+
+@each_protocol
+async def test_streamed_arguments_are_never_guessed_at(server, model):
+    scenario, tools = Scenario(server, LangChainAdapter(model)), Tools()
+    calls = [Call.raw("read", '{"path": "a'), Call("read", path="b")]
+    scenario.profile("reviewer", calls, "Fine.", tools=tools.all)
+    results = (await scenario.run("reviewer", stream=True)).transcript.results
+    assert (tools.log, len(results)) == (["read b"], 2)
 
 
 async def test_a_profiles_settings_override_the_models_own(server):

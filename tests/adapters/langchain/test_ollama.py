@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from langchain_ollama import ChatOllama
 
-from kedi_actors import KediRuntime, Profile, SubagentFailed
+from kedi_actors import Attachment, KediRuntime, Profile, SubagentFailed
 from tests.adapters.test_retries import short_pauses  # noqa: F401
 from tests.conformance.fixtures import TASK, Tools
 
@@ -28,11 +28,11 @@ def ask():
             self.end_headers()
             self.wfile.writelines(f"{json.dumps(each)}\n".encode() for each in streams.pop(0))
 
-    async def ask(*answers):
+    async def ask(*answers, task=TASK):
         streams.extend(answers)
         model = ChatOllama(model="m", base_url=f"http://127.0.0.1:{server.server_port}")
         runtime = KediRuntime([Profile("a", tools=Tools().all)], adapter="langchain", model=model)
-        return await runtime.run("a", TASK)
+        return await runtime.run("a", task)
 
     with HTTPServer(("127.0.0.1", 0), Ollama) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -44,6 +44,11 @@ async def test_a_call_is_run_and_answered(ask):
     call = {"function": {"name": "read", "arguments": {"path": "a"}}}
     result = await ask([line(tool_calls=[call]), line("", "stop")], [line("Fine.", "stop")])
     assert (result.output, result.transcript.results[0].text) == ("Fine.", "text of a")
+
+
+async def test_a_model_that_takes_no_pdf_says_so(ask):
+    with pytest.raises(SubagentFailed, match="didn't take an attachment"):
+        await ask(task=["Read it.", Attachment(b"%PDF-1.4", "application/pdf")])
 
 
 async def test_an_answer_that_reached_the_limit_is_not_published(ask):
