@@ -30,7 +30,7 @@ from kedi_actors.observe.events import (
 )
 from kedi_actors.observe.feeds import AgentEventChannel, AsyncAgentEventQueue
 from kedi_actors.observe.observation import observe_agent_events
-from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
+from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, DeferredApproval
 from kedi_actors.policy.limits import RunBudget, SubagentUsageLimits
 from kedi_actors.policy.mcp_server import McpServer
 from kedi_actors.policy.profile import Profile
@@ -56,6 +56,7 @@ __all__ = [
     "BudgetExceeded",
     "CapabilityError",
     "CleanupTimeout",
+    "DeferredApproval",
     "InvalidResult",
     "KediError",
     "KediRuntime",

@@ -23,7 +23,7 @@ class ProgramError(KediError):
 
 
 class StateError(KediError):
-    """The state file can't be read, locked or written. It still holds what it did."""
+    """The state file or the store can't be read, locked or written. It still holds what it did."""
 
 
 class ScopeClosed(KediError):

@@ -5,7 +5,7 @@ task's limits until its delivery is confirmed, and goes back if that attempt is 
 there again for the replacement.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import attrs
@@ -99,6 +99,7 @@ class Mailbox:
     _recipient: Recipient = attrs.Factory(NoAttempt)
     _can: Capabilities = _ALL
     admitted: int = 0
+    on_letter: Callable[[], None] | None = None
     _letters: dict[str, _Letter] = attrs.Factory(dict)
     _onward: "Mailbox | None" = None
     """While this is set, it holds all the letters."""
@@ -114,6 +115,8 @@ class Mailbox:
         self._held[letter.id] = _Letter(letter, text.size(letter.text) if counted else 0)
         self.admitted += 1
         self._hooks.input(letter.id, "admitted", self._recipient.revision)
+        if self.on_letter:
+            self.on_letter()
         self.wake()
 
     def hand_on(self) -> "Mailbox":
@@ -152,7 +155,7 @@ class Mailbox:
         return len(self._held)
 
     def waiting(self) -> list[Input]:
-        return [letter.input for letter in self._letters.values()]
+        return [letter.input for letter in self._held.values()]
 
     def confirm(self, message_ids: Iterable[str]) -> None:
         for message_id in message_ids:

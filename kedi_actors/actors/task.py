@@ -61,6 +61,9 @@ class Task:
     is_idle = is_turn = False
     _spares_background = False
     _deadline = math.inf
+    _pauses = 0
+    banked: float | None = None
+    """The seconds that it has left, while its deadline is paused or has yet to begin."""
     teardown: Teardown | None = None
     nursery: trio.Nursery | None = None
     _ending: Ending | None = None
@@ -109,8 +112,7 @@ class Task:
         self._new_attempt()
 
     def begin(self, nursery: trio.Nursery) -> None:
-        self._deadline = trio.current_time() + self._timeout
-        self.set_timer()
+        self._run_deadline()
         nursery.start_soon(self._hold_nursery, name=self._hooks.run_id)
 
     @trio.lowlevel.enable_ki_protection
@@ -235,15 +237,27 @@ class Task:
 
     # Deadlines.
 
+    @property
+    def seconds_left(self) -> float:
+        running = min(self._deadline - trio.current_time(), self._timeout)
+        return running if self.banked is None else self.banked
+
     @contextmanager
     def deadline_paused(self) -> Iterator[None]:
-        left, self._deadline = self._deadline - trio.current_time(), math.inf
+        self.banked, self._deadline = self.seconds_left, math.inf
+        self._pauses += 1
         try:
             yield
         finally:
-            if self._ending is None:
-                self._deadline = trio.current_time() + left
-                self.set_timer()
+            self._pauses -= 1
+            if self._ending is None and not self._pauses:
+                self._run_deadline()
+
+    def _run_deadline(self) -> None:
+        self._deadline = trio.current_time() + self.seconds_left
+        if self.banked is not None:
+            self.banked = None
+        self.set_timer()
 
     def set_timer(self) -> None:
         phase = self.teardown.deadline if self.teardown else math.inf

@@ -1,12 +1,13 @@
 """A conversation: the growing transcript that a run and its continuations share. Trio only."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
 from kedi_actors.bridge.ledger import Ledger, Work
 from kedi_actors.errors import BudgetExceeded, SubagentError
+from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
 from kedi_actors.policy.budgets import estimate_tokens
 from kedi_actors.transcript import (
     Compaction,
@@ -30,6 +31,24 @@ _FOLLOWED = "What finished still stands. A new task follows."
 _LOST = "Calls from its last moments may be missing above, so check before you repeat an effect. "
 
 
+class Keeper(Protocol):
+    """A database's part in a conversation. If it can't commit, it fails the run and raises."""
+
+    async def commit(self) -> None:
+        """Return once all that has happened so far would survive a crash."""
+
+    async def permit(self, intent: Callable[[], None] | None = None) -> None:
+        """The same, before new work. `intent` notes what that is, unless the process is leaving."""
+
+    def has_deferred(self, profile: str, request: ApprovalRequest) -> bool:
+        """Whether that profile's handler deferred this before a restart."""
+
+    async def decision(
+        self, call_id: str, profile: str, request: ApprovalRequest
+    ) -> ApprovalDecision:
+        """Wait, with deadlines paused, for someone to resolve a deferred approval."""
+
+
 @attrs.define(eq=False, weakref_slot=True)
 class Conversation:
     id: str
@@ -49,6 +68,7 @@ class Conversation:
     scratch: dict[object, Any] | None = None
     """What must outlast attempts and a resume, and is dropped when a run completes."""
     on_change: Callable[[], None] | None = None
+    keeper: Keeper | None = None
     has_cut_result: bool = False
     has_grown: bool = False
     """Whether a reply has come since the last compaction, so that another could help."""
@@ -115,6 +135,10 @@ class Conversation:
             [call] = self.add_reply(Reply([call])).calls
         self._call_ids[call.id] = None
         return call
+
+    def reopen(self, calls: Iterable[ToolCall]) -> None:
+        """After a `reset`, these turn out not to be over."""
+        self._call_ids |= {call.id: call for call in calls}
 
     def open_call(self, call_id: str) -> ToolCall | None:
         return self._call_ids.get(call_id)

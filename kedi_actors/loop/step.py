@@ -134,6 +134,9 @@ class RequestStep:
         if meter.needs_slot:
             await meter.take_slot()
         meter.begin_request()
+        if keeper := run.conversation.keeper:
+            await keeper.permit()
+            self._attempt.fence.check()
         if run.stream:
             run.stream.abandon_message()
         if input_ids is not None:
@@ -161,6 +164,9 @@ class RequestStep:
         if aside:
             return reply
         self._malformed = self._overflows = 0
+        if (keeper := run.conversation.keeper) and self._has_backends_calls(reply):
+            await keeper.permit()  # A backend may run those without asking.
+            self._attempt.fence.check()
         if reply.finish == "stop" and is_answer(reply, run.current_offer().has_result_tool):
             self.answer = reply
         final = self.answer and reply.final_text
@@ -257,6 +263,10 @@ class RequestStep:
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
         origin = run.connection.format, run.current_offer().digest
         return run.conversation.add_reply(Reply(parts, reply.tokens, reply.finish, *origin))
+
+    def _has_backends_calls(self, reply: Reply) -> bool:
+        ours = {tool.name for tool in self._run.current_offer().tools}
+        return any(call.name not in ours for call in reply.calls)
 
     def _end_streamed(self, reply: Reply) -> None:
         if stream := self._run.stream:

@@ -7,7 +7,7 @@ it, and gets all the text that has come since its last read as one delta.
 import collections
 import io
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Self, TypeAlias
 
 import attrs
@@ -30,6 +30,9 @@ class TextDelta:
     revision: int
     abandoned: bool = False
     """If so, `text` is empty, and no more of this message follows."""
+
+
+Deltas: TypeAlias = AsyncIterator[TextDelta]
 
 
 @attrs.define(eq=False)

@@ -28,9 +28,9 @@ class ApprovalRequest:
 
 @attrs.frozen
 class ApprovalDecision:
-    """A handler's answer. Build one with `allow`, `deny` or `edit`."""
+    """A handler's answer. Build one with `allow`, `deny`, `edit` or `defer`."""
 
-    kind: Literal["allow", "deny", "edit"]
+    kind: Literal["allow", "deny", "edit", "defer"]
     reason: str = ""
     arguments: Mapping[str, Any] | None = None
 
@@ -47,6 +47,23 @@ class ApprovalDecision:
     def edit(cls, arguments: Mapping[str, Any]) -> "ApprovalDecision":
         """Allow the call with these arguments instead, if every other policy accepts them too."""
         return cls("edit", arguments=arguments)
+
+    @classmethod
+    def defer(cls) -> "ApprovalDecision":
+        """Leave it in the runtime's `store`, for any process to find with `agents.approvals()`."""
+        return cls("defer")
+
+
+@attrs.frozen(kw_only=True)
+class DeferredApproval(ApprovalRequest):
+    """A call that waits in the store for someone's decision."""
+
+    id: str
+    _decide: Callable[[str, ApprovalDecision], Awaitable[None]] = attrs.field(repr=False, eq=False)
+
+    async def resolve(self, decision: ApprovalDecision) -> None:
+        """Raises `SubagentError` if it has been resolved already, or withdrawn."""
+        await self._decide(self.id, decision)
 
 
 Handler: TypeAlias = Callable[[ApprovalRequest], ApprovalDecision | Awaitable[ApprovalDecision]]

@@ -41,6 +41,18 @@ class _Tally:
     cost_usd: float = 0.0
     unpriced: bool = False
 
+    def usage(self) -> Usage:
+        cost = None if self.unpriced else self.cost_usd
+        return Usage(self.requests, self.tool_calls, self.input_tokens, self.output_tokens, cost)
+
+    def add(self, usage: Usage) -> None:
+        self.requests += usage.requests
+        self.tool_calls += usage.tool_calls
+        self.input_tokens += usage.input_tokens
+        self.output_tokens += usage.output_tokens
+        self.cost_usd += usage.cost_usd or 0
+        self.unpriced |= usage.cost_usd is None
+
 
 @attrs.define(eq=False)
 class Account:
@@ -71,9 +83,7 @@ class Account:
 
     @property
     def usage(self) -> Usage:
-        used = self._subtree
-        cost = None if used.unpriced else used.cost_usd
-        return Usage(used.requests, used.tool_calls, used.input_tokens, used.output_tokens, cost)
+        return self._subtree.usage()
 
     @property
     def has_cost_cap(self) -> bool:
@@ -86,6 +96,17 @@ class Account:
     @property
     def has_tokens(self) -> bool:
         return self._own.input_tokens > 0
+
+    def spent(self) -> tuple[Usage, Usage, int]:
+        """By the run itself, and with its descendants, and how many of those it has started."""
+        return self._own.usage(), self.usage, self._starts
+
+    def carry_over(self, own: Usage, subtree: Usage, starts: int, *, is_top: bool) -> None:
+        """Charge what an earlier process `spent`. Any ancestor that it had there has done so."""
+        self._own.add(own)
+        self._starts += starts
+        for tally in self._tallies[1:] if is_top else [self._subtree]:
+            tally.add(subtree)
 
     def budgets(self) -> list[RunBudget]:
         """All that bind this run's descendants."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import trio
 from kedi_actors.actors.mailbox import Mailbox
 from kedi_actors.bridge.host import Host, find_host
 from kedi_actors.bridge.loops import Bridge
+from kedi_actors.bridge.service import Services
 from kedi_actors.errors import KediError, StateError, UnobservedWork
 from kedi_actors.log import logger
 from kedi_actors.observe.events import RunState
@@ -32,18 +33,26 @@ if TYPE_CHECKING:
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def lease(state: RuntimeState, host: Host) -> AsyncIterator["StoredRuns | None"]:
-    """Keep a runtime's servers, workers and state file open for the length of a block."""
+    """Keep a runtime's servers, workers and store open for the length of a block."""
     await trio.lowlevel.checkpoint()
     async with (services := state.services(host)).lease():
-        stored = None
-        if path := state.state_path:
-            from kedi_actors.runtime.stored import StoredRuns  # Loads cattrs and filelock.
-
-            stored = state.stored.setdefault(
-                host, StoredRuns(services, path, state.state_retention)
-            )
+        if (stored := state.stored.get(host)) is None and (state.state_path or state.database):
+            stored = state.stored[host] = _stored_runs(state, services)
+        if stored:
             await stored.open()
         yield stored
+
+
+def _stored_runs(state: RuntimeState, services: Services) -> "StoredRuns":
+    # Imported only now, as they load cattrs and filelock.
+    if state.database:
+        from kedi_actors.runtime.shared.runs import SharedRuns
+
+        return SharedRuns(services, state.database, state.state_retention)
+    from kedi_actors.runtime.stored import FileRuns
+
+    assert state.state_path
+    return FileRuns(services, state.state_path, state.state_retention)
 
 
 @attrs.define(slots=False)
@@ -58,6 +67,8 @@ class Block:
     _fail_closed: bool
     _budget: RunBudget | None
     _max_running: int | None
+    _recover: bool
+    _deps: object
     _ending: RunState = "cancelled"
     _problem: KediError | None = None
     """What to raise if the body raises nothing."""
@@ -88,9 +99,11 @@ class Block:
                 async with trio.open_nursery() as nursery:
                     owner, hooks = self._begin(host, nursery, stored)
                     try:
-                        if stored:
-                            owner.runs |= await stored.listed(owner.place, owner.profiles)
-                        yield owner
+                        async with self._recovering(owner):
+                            if stored:
+                                earlier = await stored.listed(owner.place, owner.profiles)
+                                owner.runs = earlier | owner.runs
+                            yield owner
                     finally:
                         self._close(owner)
                         # Teardowns bound this wait, and it mustn't replace the body's exception.
@@ -109,6 +122,13 @@ class Block:
                         except StateError as error:
                             self._problem = error
 
+    def _recovering(self, owner: Owner) -> AbstractAsyncContextManager[None]:
+        if not self._recover:
+            return nullcontext()
+        from kedi_actors.runtime.shared.takeover import taking_over
+
+        return taking_over(owner)
+
     def _begin(
         self, host: Host, nursery: trio.Nursery, stored: "StoredRuns | None"
     ) -> tuple[Owner, Hooks]:
@@ -117,6 +137,7 @@ class Block:
             caller.fence.check()
         above = caller.job.below() if caller else Inheritance(ceiling=self._state.ceiling)
         above = attrs.evolve(above, key=self._key) if self._key else above
+        above = above if self._deps is None else attrs.evolve(above, deps=self._deps)
         hooks = Hooks(new_run_id(), above.run_id, "host", parent.profile.name if parent else "")
         if self._budget:
             shared = Account(hooks.run_id, "scope", above.account, math.inf, None, self._budget)

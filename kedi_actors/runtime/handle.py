@@ -1,12 +1,16 @@
 """The handle on one task."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 import trio
 
 from kedi_actors.actors.lifecycle import Status
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.errors import KediError, SubagentError
-from kedi_actors.loop.stream import TextReader, TextStream
+from kedi_actors.errors import KediError, RunLost, SubagentError
+from kedi_actors.loop.stream import Deltas, TextStream
 from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.commits import once_kept, once_stopped
 from kedi_actors.runtime.owner import Owner, Start, task_of
 from kedi_actors.runtime.run import Run, current_caller, reader_of
 from kedi_actors.schemas import Output, output_for
@@ -26,7 +30,7 @@ class SubagentTask:
         return f"<SubagentTask {self._run.name}, {self.status}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SubagentTask) and other._run is self._run
+        return type(other) is SubagentTask and other._run is self._run
 
     def __hash__(self) -> int:
         return hash(self._run)
@@ -38,7 +42,7 @@ class SubagentTask:
     @property
     def task_id(self) -> str:
         """The same as `run_id`."""
-        return self._run.run_id
+        return self.run_id
 
     @property
     def subagent(self) -> str:
@@ -83,14 +87,14 @@ class SubagentTask:
         self._owner.check_open()
         return await self._owner.host.call(self._wrap_up, interrupt)
 
-    def stream(self) -> TextReader:
+    def stream(self) -> Deltas:
         """With `async for`, its reply text as it's generated, until it ends. See `TextDelta`."""
         return reader_of(self._run.stream, self._owner.host)
 
     async def wait(self) -> SubagentResult:
         """Return the final result or raise the failure, the same every time.
 
-        Cancelling this wait doesn't cancel the task. With a state file, the outcome is on disk
+        Cancelling this wait doesn't cancel the task. With stored state, the outcome is on disk
         first, or else this raises `StateError`.
         """
         self._owner.check_open()
@@ -132,7 +136,8 @@ class SubagentTask:
         """Go on from a run that was cancelled, failed, timed out or was lost, in a new one.
 
         That has the same result type, and limits and a deadline of its own. It counts as a start,
-        and stays pending for as long as any straggler of this run is still at work.
+        and stays pending for as long as any straggler of this run is still at work. A run that was
+        lost from a database comes back with its children, and with the limits and time it had left.
         """
         run = self._run
         output = run.output or output_for(None, run.stored_schema)
@@ -145,7 +150,12 @@ class SubagentTask:
         owner.check_open()
         deps, stream = run.deps if deps is None else deps, run.stream and TextStream()
         start = Start(run.profile, task, output, run, resuming, deps=deps, stream=stream)
-        return SubagentTask(await owner.host.call(owner.start, start, undo=owner.disown), owner)
+        begin: Callable[[Start], Awaitable[Run]] = owner.start_for_code
+        if resuming and isinstance(run.outcome, RunLost) and run.profile.state.database:
+            from kedi_actors.runtime.shared.recovery import resume
+
+            begin = partial(resume, owner)
+        return SubagentTask(await owner.host.call(begin, start, undo=owner.disown), owner)
 
     async def _send(self, message: Content, interrupt: bool, keep_children: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -154,15 +164,13 @@ class SubagentTask:
         receipt = self._run.reference.send(
             message, behind, interrupt=interrupt, keep_children=keep_children
         )
-        await trio.lowlevel.cancel_shielded_checkpoint()
-        return receipt
+        return await once_kept(receipt, self._run.conversation)
 
     async def _wrap_up(self, interrupt: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()
         caller = current_caller.get()
         receipt = self._run.wrap_up(caller.fence if caller else None, interrupt)
-        await trio.lowlevel.cancel_shielded_checkpoint()
-        return receipt
+        return await once_kept(receipt, self._run.conversation)
 
     async def _cancel(self) -> bool:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -173,6 +181,7 @@ class SubagentTask:
             await trio.lowlevel.cancel_shielded_checkpoint()
         else:
             await run.wait()
+            await once_stopped(run.conversation)
         return first
 
     def _called_from_inside(self) -> bool:

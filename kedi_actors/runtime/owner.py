@@ -63,7 +63,7 @@ class Ending:
     then: "tuple[Run, Ending] | None" = None
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     output: Output | None
     config: RunConfig
     ceiling: Ceiling
@@ -128,6 +128,8 @@ class Owner:
     async def start(self, start: Start) -> Run:
         """Cancellation means that nothing started. A refusal costs no budget."""
         prepared, earlier = await self.prepare(start), {}
+        if self.stored and start.after:
+            await self.stored.catch_up(start.after)
         if self.stored and self.profile is None:
             place = self.place._replace(parent=start.profile.profile.name)
             earlier = await self.stored.listed(place, start.profile.children)
@@ -138,7 +140,20 @@ class Owner:
         await trio.lowlevel.cancel_shielded_checkpoint()
         return run
 
-    async def prepare(self, start: Start) -> _Prepared:
+    async def start_for_code(self, start: Start) -> Run:
+        """With a database, a run that has a handle is there for other processes to find."""
+        return await self.once_committed(await self.start(start))
+
+    async def once_committed(self, run: Run) -> Run:
+        if keeper := run.conversation.keeper:
+            try:
+                await keeper.commit()
+            except BaseException:
+                self.disown(run)
+                raise
+        return run
+
+    async def prepare(self, start: Start) -> Prepared:
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_may_start()
         profile, above, name = start.profile, self.inheritance, start.profile.profile.name
@@ -173,7 +188,7 @@ class Owner:
         if profile.sources:
             config = await profile.with_sources(config, self.host, ceiling.cwd)
         profile.check_tool_count(len(config.toolbox.offer(output, profile.has_own_tools).tools))
-        return _Prepared(output, config, ceiling, connection)
+        return Prepared(output, config, ceiling, connection)
 
     def _check_may_start(self) -> None:
         self.check_open()
@@ -188,17 +203,25 @@ class Owner:
                 fence.check()
 
     @trio.lowlevel.enable_ki_protection
-    def _launch(self, start: Start, prepared: _Prepared) -> Run:
+    def _launch(self, start: Start, prepared: Prepared) -> Run:
         self._check_may_start()
+        run_id, conversation = self.place_run(start)
+        if account := self.inheritance.account:
+            account.reserve_start(start.profile.profile.name)
+        first = conversation.begin_run(run_id, start.task, resuming=start.resuming)
+        job = self.new_job(start, prepared, run_id, conversation)
+        self.open_job(job, start, first)
+        job.start(self.nursery)
+        return job.run
+
+    def new_job(
+        self, start: Start, prepared: Prepared, run_id: str, conversation: Conversation
+    ) -> RunJob:
         output, config, ceiling, connection = prepared
         resolved, above = start.profile, self.inheritance
         profile, backend, state = resolved.profile, resolved.backend, resolved.state
-        run_id, conversation = self.place_run(start)
-        if above.account:
-            above.account.reserve_start(profile.name)
         if conversation.session and conversation.session[0] != connection.format:
             conversation.session = None  # That backend won't have seen what comes now.
-        first = conversation.begin_run(run_id, start.task, resuming=start.resuming)
         run = Run(run_id, resolved, conversation, output, len(conversation.entries))
         run.deps, run.stream = above.deps if start.deps is None else start.deps, start.stream
         hooks = Hooks(run_id, above.run_id, backend.name, profile.name)
@@ -230,17 +253,22 @@ class Owner:
         timeouts = config.timeout, state.cleanup_timeout
         job.task = Task(job, hooks, above.task, *timeouts, backend.capabilities)
         run.reference = job.task.mailbox.reference()
-        self.runs[run_id] = self._unobserved[run_id] = run
-        self.live[run] = state.live[job] = None
+        return job
+
+    def open_job(self, job: RunJob, start: Start, first: list[Input]) -> None:
+        """From here on it's one of its runs, though it does nothing until it's started."""
+        run, context = job.run, job.context
+        self.adopt(run)
+        self.live[run] = run.profile.state.live[job] = None
         self.launched(job)
         if self.stored:
-            self.stored.started(run, self.place, self.waited_for)
-        hooks.run_started(
-            conversation.id, connection.model_name, start.task.text if start.task else ""
-        )
+            self.stored.started(run, self.place, self.waited_for, start.tie)
+        task = start.task.text if start.task else ""
+        context.hooks.run_started(run.conversation.id, context.connection.model_name, task)
         job.task.open(first, start.tie)
-        job.start(self.nursery)
-        return run
+
+    def adopt(self, run: Run) -> None:
+        self.runs[run.run_id] = self._unobserved[run.run_id] = run
 
     # The owner of a session's turns does these four in its own way.
 
@@ -266,11 +294,10 @@ class Owner:
 
     def owner_below(self, job: RunJob) -> "Owner":
         """The owner through which a run's model delegates."""
-        assert job.task.nursery
         profile = job.run.profile
         return Owner(
             host=self.host,
-            nursery=job.task.nursery,
+            nursery=job.task.nursery or self.nursery,  # A recovered run has none yet.
             mailbox=job.task.mailbox,
             inheritance=job.below(),
             profile=profile.profile.name,
@@ -300,6 +327,9 @@ class Owner:
             self._retained.append(run_id)
             if len(self._retained) > RETAINED:
                 self.runs.pop(self._retained.popleft(), None)
+
+    def has_observed(self, run_id: str) -> bool:
+        return run_id not in self._unobserved
 
     def collect(self, run_id: str) -> None:
         self.observe(run_id)

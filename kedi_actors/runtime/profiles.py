@@ -263,7 +263,6 @@ def _resolve(
     toolbox = Toolbox(
         tuple(tools), instructions, named, backend.uses_result_tool, native.gate, agent_tool.run
     )
-    path = state.state_path
     return ResolvedProfile(
         profile=profile,
         backend=backend,
@@ -273,9 +272,7 @@ def _resolve(
             instructions=instructions,
             settings=profile.settings,
             bodies={tool.spec.name: tool.body for tool in own},
-            private_paths=tuple(
-                Path(f"{path}{end}") for end in ("", ".tmp", ".lock", ".d") if path
-            ),
+            private_paths=state.private_paths,
             skill_paths=skill_paths,
         ),
         is_local=local is not None,

@@ -7,7 +7,7 @@ need, and it sees that the attempt leaves a whole transcript behind, however it 
 import contextvars
 import itertools
 import secrets
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -45,10 +45,10 @@ from kedi_actors.runtime.queue import RunQueue
 from kedi_actors.runtime.state import TaskStatistics
 from kedi_actors.schemas import Checked, Output, output_for
 from kedi_actors.tools import fates
-from kedi_actors.tools.call import Children, ToolContext
+from kedi_actors.tools.call import Child, Children, ToolContext, cut_off
 from kedi_actors.tools.runner import CallRunner
 from kedi_actors.tools.toolbox import Toolbox
-from kedi_actors.transcript import Notice, Reply, Transcript
+from kedi_actors.transcript import Notice, Reply, ToolCall, ToolResult, Transcript
 from kedi_actors.usage import Usage
 
 _endings = itertools.count(1)
@@ -74,6 +74,8 @@ class Inheritance:
     key: str | None = None
     """The `owner=` of its tree."""
     deps: object = None
+    conversation_id: str | None = None
+    """Of the nearest run or session above."""
 
 
 class Place(NamedTuple):
@@ -200,6 +202,15 @@ class Starter(Protocol):
     def run_ended(self, run: Run) -> None: ...
 
 
+@attrs.define
+class Recovered:
+    """What a run that another process began has to do before its first request here."""
+
+    calls: dict[ToolCall, list[tuple[str, Child]]]
+    """Those that were only waiting, with the children that each had started."""
+    begin_children: Callable[[trio.Nursery], None] | None = None
+
+
 @attrs.define(eq=False, kw_only=True)
 class RunJob:
     """See `actors.task.Job`."""
@@ -208,21 +219,22 @@ class RunJob:
     context: RunContext
     task: Task = attrs.field(init=False)
     ceiling: Ceiling
-    _above: Inheritance
-    _toolbox: Toolbox
+    above: Inheritance
+    toolbox: Toolbox
     _parent: Reference
-    _starter: Starter
+    starter: Starter
     _queue: RunQueue | None
     _used_before: Usage | None
     """By earlier turns, if it shares their account."""
     _pending: tuple[trio.Nursery, contextvars.Context] | None = None
     has_begun: bool = False
-    _children: OwnChildren | None = None
+    recovered: Recovered | None = None
+    children: OwnChildren | None = None
     _meter: Meter | None = None
-    _calls: CallRunner | None = None
+    calls: CallRunner | None = None
 
     def below(self) -> Inheritance:
-        run, above = self.run, self._above
+        run, above = self.run, self.above
         return Inheritance(
             ceiling=self.ceiling,
             run_id=run.run_id,
@@ -233,6 +245,7 @@ class RunJob:
             age=self.context.age,
             key=above.key,
             deps=run.deps,
+            conversation_id=run.conversation.id,
         )
 
     @property
@@ -264,15 +277,29 @@ class RunJob:
         current_caller.set(Caller(self, attempt.fence))
         current_host.set(self.context.connection.host)
         self.context.hooks.attempt_started(attempt.revision)
-        return self._dialogue(attempt).run()
+        dialogue = self._dialogue(attempt)
+        return self._go_on(self.recovered, dialogue) if self.recovered else dialogue.run()
+
+    def recover(self, recovered: Recovered) -> None:
+        self.recovered, self.task.attempt.on_close = recovered, self._close_attempt
+
+    async def _go_on(self, recovered: Recovered, dialogue: Dialogue) -> Checked | None:
+        assert self.task.nursery and self.calls
+        self.recovered = None
+        if recovered.begin_children:
+            recovered.begin_children(self.task.nursery)
+        if recovered.calls:
+            await self.calls.go_on_with(recovered.calls)
+        return await dialogue.run()
 
     def _dialogue(self, attempt: Attempt) -> Dialogue:
         context, profile = self.context, self.run.profile
         if not self.has_begun:
             self.has_begun = True
-            self._children = self._starter.owner_below(self) if profile.children else None
-            if self._children and self.run.began_at:
-                fates.tell_of_late_results(context.conversation, self._children.late_results())
+            if profile.children and not self.children:
+                self.children = self.starter.owner_below(self)
+            if self.children and self.run.began_at:
+                fates.tell_of_late_results(context.conversation, self.children.late_results())
         tools = ToolContext(
             subagent=self.run.subagent,
             revision=attempt.revision,
@@ -283,12 +310,12 @@ class RunJob:
             services=profile.state.services(context.connection.host),
             cleanup_timeout=profile.state.cleanup_timeout,
             parent=self._parent,
-            children=self._children,
+            children=self.children,
             background=context.connection.capabilities.supports_background,
             deps=self.run.deps,
         )
         meter = self._meter = Meter(context, attempt)
-        self._calls = CallRunner(context, attempt, meter, self._toolbox, tools)
+        self.calls = CallRunner(context, attempt, meter, self.toolbox, tools)
         attempt.on_close = self._close_attempt
         return Dialogue(context, attempt, RequestStep(context, attempt, meter), self)
 
@@ -296,7 +323,7 @@ class RunJob:
         context, profile, calls, attempt = (
             self.context,
             self.run.profile,
-            self._calls,
+            self.calls,
             self.task.attempt,
         )
         assert calls
@@ -338,25 +365,30 @@ class RunJob:
         return profile.backend.drive(turn)
 
     def _close_attempt(self) -> None:
-        meter, calls, self._meter, self._calls = self._meter, self._calls, None, None
-        assert meter and calls
+        meter, calls, self._meter, self.calls = self._meter, self.calls, None, None
         conversation, stream = self.context.conversation, self.context.stream
-        meter.abandon_request()
-        calls.close()
+        if meter and calls:
+            meter.abandon_request()
+            calls.close()
+        elif self.recovered:  # It was stopped before it could take those up.
+            for call in self.recovered.calls:
+                result = cut_off(self.task.attempt.fence.cause)
+                conversation.add(ToolResult(call.id, result, "cut_off", call.name))
+            self.recovered.calls = {}
         if stream and (given := stream.abandon_message()).strip():
             conversation.add(Reply(given, finish="cut_off"))
             conversation.add(Notice("Your last message was cut off there. That much was read."))
         if self.task.is_completing and self.task.is_turn:  # Its session tells of its children.
             return
-        ended = self._children.take_ended() if self._children else {}
-        running = self._children.live if self._children else ()
-        sent = calls.context.sent
+        ended = self.children.take_ended() if self.children else {}
+        running = self.children.live if self.children else ()
+        sent = calls.context.sent if calls else ()
         if (ended or running or sent) and not (self.task.is_completing and all(ended.values())):
-            can_page = "read_subagent_result" in self._toolbox.by_name
+            can_page = "read_subagent_result" in self.toolbox.by_name
             conversation.add(Notice(fates.notice(ended, running, sent, can_page)))
 
     def unobserved(self) -> str:
-        return self._children.unobserved() if self._children else ""
+        return self.children.unobserved() if self.children else ""
 
     async def join_children(self) -> None:
         if stuck := self.task.children and await self.task.end_children("its owner finished"):
@@ -393,11 +425,11 @@ class RunJob:
             self._queue.leave(self)
         if context.stream and not self.task.is_turn:
             context.stream.close()
-        self._starter.run_ended(run)
+        self.starter.run_ended(run)
 
     def statistics(self) -> tuple[TaskStatistics, bool, bool]:
         run, task, meter = self.run, self.task, self._meter
-        calls = list(runner.open_calls) if (runner := self._calls) else []
+        calls = list(runner.open_calls) if (runner := self.calls) else []
         if task.state is not State.WORKING:
             waiting_on = "teardown"
         elif calls:
@@ -408,7 +440,7 @@ class RunJob:
             waiting_on = "request slot" if meter and meter.queued else "model"
         described = TaskStatistics(
             run.run_id,
-            self._above.run_id,
+            self.above.run_id,
             run.subagent,
             run.status,
             task.revision,

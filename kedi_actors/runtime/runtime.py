@@ -29,7 +29,8 @@ class KediRuntime:
 
     `adapter` and `model` serve profiles that name none. `subagent_usage_limits` and
     `subagent_timeout` bind each child, except in what its profile's `limits` or `timeout` sets, and
-    `run_budget` binds each whole invocation.
+    `run_budget` binds each whole invocation. `store` is the URL of a SQLite or PostgreSQL database,
+    in which runs survive a crash and can be steered from other processes.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class KediRuntime:
         max_concurrent_requests: int | None = None,
         cleanup_timeout: float = 5,
         subagent_state_path: str | os.PathLike[str] | None = None,
+        store: str | None = None,
         subagent_state_retention: float | None = None,
         bridge: loops.Bridge = "auto",
     ) -> None:
@@ -62,12 +64,20 @@ class KediRuntime:
             path = None if path is None else real_path(Path(path).expanduser())
         except RuntimeError:
             raise ProfileError(f"No home folder is known for the state file {path}.") from None
+        database = None
+        if store is not None:
+            if path:
+                raise ProfileError("Give either store or subagent_state_path, not both.")
+            from kedi_actors.store.location import database_at
+
+            database = database_at(store)
         self._bridge = loops.choose(bridge)
         self._state = RuntimeState(
             cleanup_timeout,
             count("max_concurrent_requests", max_concurrent_requests),
             path,
             seconds("subagent_state_retention", subagent_state_retention),
+            database,
         )
         self._held: dict[Host, list[AbstractAsyncContextManager[object]]] = {}
         defaults = Defaults(
@@ -102,6 +112,8 @@ class KediRuntime:
         fail_closed: bool = True,
         budget: RunBudget | None = None,
         max_running: int | None = None,
+        recover: bool = False,
+        deps: object = None,
     ) -> Block:
         """Open a scope that starts the subagents of `parent`, or with None, root runs.
 
@@ -111,7 +123,12 @@ class KediRuntime:
 
         `budget` is shared by all its runs and their descendants. Beyond `max_running` of its own
         runs, further ones stay pending, and their deadlines don't run.
+
+        With `recover`, it takes over this parent's and owner's runs from any process that has died
+        or handed them over, for as long as it's open. `deps` is for its runs that have none.
         """
+        if recover and not self._state.database:
+            raise ProfileError("recover=True needs a database. Give the runtime a store=.")
         if not isinstance(budget, RunBudget | None):
             raise ProfileError(f"budget must be a RunBudget, not {budget!r}.")
         if parent is not None and (not isinstance(parent, str) or parent not in self._profiles):
@@ -131,6 +148,8 @@ class KediRuntime:
             fail_closed,
             budget,
             count("max_running", max_running),
+            recover,
+            deps,
         )
 
     async def run(

@@ -8,6 +8,7 @@ import trio
 
 from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.loop.stream import TextStream
+from kedi_actors.policy.approval import DeferredApproval
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.owner import Ending, Owner, Start, task_of
 from kedi_actors.runtime.profiles import ResolvedProfile
@@ -94,6 +95,34 @@ class SubagentScope:
         run = await self._host.call(self._restore, run_id, output_for(output_type, None))
         return SubagentTask(run, self._owner)
 
+    async def attach(self, run_id: str, *, output_type: object = None) -> SubagentTask:
+        """A handle on a run in the store, whichever process has it, or had it.
+
+        This scope must have the same parent and owner as the one that started it. The run doesn't
+        become this scope's, so it goes on when the scope closes.
+        """
+        from kedi_actors.runtime.shared.attached import attach
+
+        self._owner.check_open()
+        return await self._host.call(attach, self._owner, run_id, output_for(output_type, None))
+
+    async def approvals(self) -> list[DeferredApproval]:
+        """The deferred approvals that wait in this parent's and owner's trees, oldest first."""
+        from kedi_actors.runtime.shared.approvals import waiting
+
+        self._owner.check_open()
+        return await self._host.call(waiting, self._owner)
+
+    async def hand_over(self) -> None:
+        """Stop this scope's runs and sessions here, and leave them for another process to recover.
+
+        Calls with effects get `cleanup_timeout` to finish first. Each `wait()` raises `RunLost`.
+        """
+        from kedi_actors.runtime.shared.takeover import hand_over
+
+        self._owner.check_open()
+        await self._host.call(hand_over, self._owner)
+
     async def receive_messages(self, *, wait: bool = False) -> list[SubagentMessage]:
         """Take the messages that children have sent.
 
@@ -120,7 +149,7 @@ class SubagentScope:
             raise ProfileError(f"as_completed takes a list of handles, not {jobs!r}.")
         jobs = list(jobs)
         for job in jobs:
-            if not isinstance(job, SubagentTask) or job._owner is not self._owner:
+            if type(job) is not SubagentTask or job._owner is not self._owner:
                 raise ProfileError(f"as_completed takes this scope's own handles, not {job!r}.")
         return _Completions(self._owner, {job._run for job in jobs})
 
@@ -138,10 +167,14 @@ class SubagentScope:
 
     async def _start(self, start: Start) -> Run:
         await self._connect_below(start)
-        return await self._owner.start(start)
+        return await self._owner.start_for_code(start)
 
     async def _open_session(self, start: Start, key: str | None) -> Session:
         await self._connect_below(start)
+        if key and start.profile.state.database:
+            from kedi_actors.runtime.shared.sessions import reach_session
+
+            return await reach_session(self._owner, start, key)
         return await open_session(self._owner, start, key)
 
     async def _connect_below(self, start: Start) -> None:
@@ -153,7 +186,9 @@ class SubagentScope:
         await trio.lowlevel.checkpoint()
         owner = self._owner
         if owner.stored is None:
-            raise StateError("There is no state file to restore from. Set subagent_state_path.")
+            raise StateError(
+                "There is no state file or store to restore from. Set subagent_state_path or store."
+            )
         known = owner.runs.get(run_id) if isinstance(run_id, str) else None
         if known and (known.job or output is None):
             return known

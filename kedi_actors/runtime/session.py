@@ -11,7 +11,7 @@ So each turn has its own limits, deadline, result and process, and an idle sessi
 import collections
 import hashlib
 import math
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import TypeVar
 
 import attrs
@@ -31,15 +31,16 @@ from kedi_actors.errors import (
 )
 from kedi_actors.log import logger
 from kedi_actors.loop.conversation import Conversation
-from kedi_actors.loop.stream import TextReader
+from kedi_actors.loop.stream import Deltas
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
 from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.commits import once_kept, once_stopped
 from kedi_actors.runtime.owner import Owner, Start
 from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig
-from kedi_actors.runtime.run import Run, RunJob, current_caller, new_run_id, reader_of
+from kedi_actors.runtime.run import Inheritance, Run, RunJob, current_caller, new_run_id, reader_of
 from kedi_actors.tools import fates
-from kedi_actors.transcript import Content, Notice, Transcript
+from kedi_actors.transcript import Content, Input, Notice, Transcript
 from kedi_actors.usage import Usage
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class Session:
         self._actor = actor
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Session) and other._actor is self._actor
+        return type(other) is Session and other._actor is self._actor
 
     def __hash__(self) -> int:
         return hash(self._actor)
@@ -112,7 +113,7 @@ class Session:
         """
         return await self._call(self._actor.stop)
 
-    def stream(self, *, until_idle: bool = False) -> TextReader:
+    def stream(self, *, until_idle: bool = False) -> Deltas:
         """With `async for`, the text of its replies as it's generated, until it closes.
 
         With `until_idle`, the loop ends once all text has been read and no turn is running or due.
@@ -138,11 +139,8 @@ async def open_session(scope: Owner, start: Start, key: str | None) -> Session:
     while True:
         conversation = Conversation(new_run_id())
         if key and scope.stored and name not in sessions:
-            # A stored conversation is found by its first run, so that run's id comes from the key.
-            named = text.json_line([scope.place.owner, start.profile.profile.name, key])
-            first = f"run_{hashlib.sha256(named.encode()).hexdigest()[:32]}"
             conversation = await scope.stored.conversation(
-                first, scope.place._replace(listed=False)
+                conversation_id(scope, start, key), scope.place._replace(listed=False)
             )
         if (actor := sessions.get(name)) is None:
             break
@@ -150,9 +148,13 @@ async def open_session(scope: Owner, start: Start, key: str | None) -> Session:
             return Session(actor)
         await actor.ended.wait()
     scope.check_open()
-    actor = SessionActor.open(scope, start, key, conversation)
-    sessions[_name(scope, start, key or actor)] = actor
-    return Session(actor)
+    return Session(SessionActor.open(scope, start, key, conversation))
+
+
+def conversation_id(scope: Owner, start: Start, key: str) -> str:
+    """A stored conversation is found by its first run, so that run's id comes from the key."""
+    named = text.json_line([scope.place.owner, start.profile.profile.name, key])
+    return f"run_{hashlib.sha256(named.encode()).hexdigest()[:32]}"
 
 
 def _name(scope: Owner, start: Start, key: Hashable) -> Hashable:
@@ -180,16 +182,22 @@ class _Turns(Owner):
         self.session.turn_began(job)
 
     def owner_below(self, job: RunJob) -> Owner:
-        session = self.session
-        if session.children is None:
-            session.children = attrs.evolve(
-                super().owner_below(job),
-                nursery=self.nursery,
-                mailbox=session.mailbox,
-                fail_closed=False,
-                runs={},
-            )
-        session.children.inheritance = attrs.evolve(job.below(), task=session)
+        return self.owner_of_children(job.below())
+
+    def owner_of_children(self, inheritance: Inheritance) -> Owner:
+        session, profile = self.session, self.session.start.profile
+        session.children = session.children or Owner(
+            host=self.host,
+            nursery=self.nursery,
+            mailbox=session.mailbox,
+            inheritance=inheritance,
+            profile=profile.profile.name,
+            profiles=profile.children,
+            fail_closed=False,
+            stored=self.stored,
+            waited_for=session.conversation.id,
+        )
+        session.children.inheritance = attrs.evolve(inheritance, task=session)
         return session.children
 
 
@@ -208,6 +216,8 @@ class SessionActor:
     children: Owner | None = None
     allowance: Account | None = None
     """What the turns since its owner's last input have used."""
+    begin_children: Callable[[trio.Nursery], None] | None = None
+    """If it has been recovered, starts those that another process was running."""
     closed: bool = False
     ended: trio.Event = attrs.Factory(trio.Event)
     _tasks: dict[Task, Tie] = attrs.Factory(dict)
@@ -249,6 +259,7 @@ class SessionActor:
         self.mailbox = Mailbox(hooks, self, profile.backend.capabilities)
         self._reference = self.mailbox.reference()
         scope.sessions.add(self.begin_closing)
+        profile.state.sessions[_name(scope, start, key or self)] = self
         hooks.state("started")
         scope.nursery.start_soon(self._serve, scope, name=hooks.run_id)
         return self
@@ -266,6 +277,10 @@ class SessionActor:
 
     async def send(self, message: Content, interrupt: bool, keep_children: bool) -> Receipt:
         await trio.lowlevel.checkpoint_if_cancelled()
+        receipt = self.admit(message, interrupt, keep_children)
+        return await once_kept(receipt, self.conversation)
+
+    def admit(self, message: object, interrupt: bool, keep_children: bool) -> Receipt:
         caller, turn = current_caller.get(), self._turn
         behind = caller.fence if caller else None
         if interrupt and not (turn and turn.task.state in (State.WORKING, State.REDIRECTING)):
@@ -278,10 +293,16 @@ class SessionActor:
             # Only a turn can make room, and no message could ever be admitted to begin one.
             self._owner_spoke, self._seen = True, 0
             self.mailbox.wake()
-        await trio.lowlevel.cancel_shielded_checkpoint()
         return receipt
 
     async def next_reply(self) -> SubagentResult | KediError:
+        await self.wait_for_reply()
+        return self._replies.popleft()
+
+    def take_reply(self) -> SubagentResult | KediError | None:
+        return self._replies.popleft() if self._replies else None
+
+    async def wait_for_reply(self) -> None:
         await trio.lowlevel.checkpoint()
         earlier_stop, caller = self._stop, current_caller.get()
         if caller and self._turn and self._turn.run.run_id in caller.job.below().ancestors:
@@ -292,7 +313,6 @@ class SessionActor:
             if self.ended.is_set():
                 raise ScopeClosed("The session has closed, and every answer has been collected.")
             await self._changed.wait()
-        return self._replies.popleft()
 
     def put_back(self, outcome: SubagentResult | KediError) -> None:
         self._replies.appendleft(outcome)
@@ -312,12 +332,14 @@ class SessionActor:
             self._notify()
         while turn and self._turn is turn and not self._is_called_from_inside():
             await self._changed.wait()
+        await once_stopped(self.conversation)
         return was_busy
 
     async def close(self) -> None:
         self.begin_closing()
         if not self._is_called_from_inside():
             await self.ended.wait()
+            await once_stopped(self.conversation)
 
     def begin_closing(self) -> None:
         self.closed = self.turns.closed = True
@@ -343,6 +365,12 @@ class SessionActor:
         async with trio.open_nursery() as nursery:
             # Shielded because only `begin_closing` ends it, and teardowns bound what follows.
             nursery.cancel_scope.shield, self.turns.nursery = True, nursery
+            if self.begin_children:
+                self.begin_children(nursery)
+            if self._turn:  # It has been recovered too.
+                self._turn.start(nursery)
+                await self._see_out(self._turn.run)
+                self._notify()
             while not self.closed:
                 await (self._take_turn() if self._is_due() else self.mailbox.news())
             for run in list(self.children.live if self.children else ()):
@@ -357,14 +385,27 @@ class SessionActor:
             scope.sessions.discard(self.begin_closing)
             self.start.profile.state.sessions.pop(_name(scope, self.start, self.key or self))
             self.ended.set()
+            if self.conversation.keeper and self.conversation.on_change:
+                self.conversation.on_change()
             self._notify()
+
+    @property
+    def has_news(self) -> bool:
+        return len(self.mailbox) > 0 and self.mailbox.admitted > self._seen
+
+    def go_on_from(self, revision: int, letters: Iterable[Input], *, is_due: bool) -> None:
+        """Take up where an earlier opening left off, in this process or another."""
+        self._last_revision = revision
+        for letter in letters:
+            self.mailbox.put(letter)
+            self._owner_spoke |= is_due and not letter.sender
+        self._seen = 0 if is_due else self.mailbox.admitted
 
     def _is_due(self) -> bool:
         if self._is_spent and not self._owner_spoke:
             return False
         started = list(self.children.started.items()) if self.children else []
-        has_news = len(self.mailbox) > 0 and self.mailbox.admitted > self._seen
-        return has_news or any(run.outcome and not told for run, told in started)
+        return self.has_news or any(run.outcome and not told for run, told in started)
 
     async def _take_turn(self) -> None:
         self._seen = self.mailbox.admitted

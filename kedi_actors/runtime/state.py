@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
@@ -14,6 +14,9 @@ from kedi_actors.bridge.service import Services
 from kedi_actors.loop.slots import Slots
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.usage import Usage
+
+if TYPE_CHECKING:
+    from kedi_actors.store.database import Database
 
 
 @attrs.frozen
@@ -57,6 +60,7 @@ class RuntimeState:
     max_concurrent_requests: int | None
     state_path: Path | None = None
     state_retention: float | None = None
+    database: "Database | None" = None
     stored: weakref.WeakKeyDictionary[Host, Any] = attrs.Factory(weakref.WeakKeyDictionary)
     """The `StoredRuns` of each host."""
     sessions: dict[Hashable, Any] = attrs.Factory(dict)
@@ -68,6 +72,13 @@ class RuntimeState:
     stragglers: Ledger = attrs.Factory(Ledger)
     _slots: weakref.WeakKeyDictionary[Host, Slots] = attrs.Factory(weakref.WeakKeyDictionary)
     _services: weakref.WeakKeyDictionary[Host, Services] = attrs.Factory(weakref.WeakKeyDictionary)
+
+    @property
+    def private_paths(self) -> tuple[Path, ...]:
+        """Where it stores things, which no agent's shell may read."""
+        if path := self.state_path:
+            return tuple(Path(f"{path}{end}") for end in ("", ".tmp", ".lock", ".d"))
+        return self.database.files if self.database else ()
 
     def services(self, host: Host) -> Services:
         return self._services.get(host) or self._services.setdefault(host, Services())

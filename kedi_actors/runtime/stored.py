@@ -5,47 +5,37 @@ So two scopes can't continue it in two ways, and a run that is resumed in a late
 for its stragglers.
 """
 
-import copy
+import abc
 import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
 import trio
 
-from kedi_actors import errors
-from kedi_actors.actors.mailbox import Mailbox, NoAttempt
+from kedi_actors.actors.lifecycle import Tie
 from kedi_actors.bridge.service import Services
-from kedi_actors.errors import InvalidResult, KediError, StateError, SubagentError
+from kedi_actors.errors import KediError, StateError, SubagentError
 from kedi_actors.log import logger
 from kedi_actors.loop.conversation import COMPLETED, WRAPPED_UP, Conversation
-from kedi_actors.observe.hooks import Hooks
-from kedi_actors.result import SubagentResult
+from kedi_actors.runtime.outcomes import place_of, record_of, run_of
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Place, Run
 from kedi_actors.schemas import Output
+from kedi_actors.store.interface import Store
 from kedi_actors.store.records import (
     ConversationRecord,
-    ErrorRecord,
-    ResultRecord,
     RunRecord,
     SessionRecord,
-    UsageRecord,
 )
-from kedi_actors.store.writer import FileStore, Store
-from kedi_actors.transcript import Transcript
-from kedi_actors.usage import Usage
-
-_ERRORS: dict[str, type[KediError]] = {
-    "UnobservedWork": errors.UnobservedWork,
-    **{kind.__name__: kind for kind in SubagentError.__subclasses__()},
-}
+from kedi_actors.store.writer import FileStore
 
 
 @attrs.define(eq=False, weakref_slot=True)
-class _Filed:
+class Filed:
     """What a record needs besides the `Conversation`, whose `on_change` keeps this alive."""
 
     conversation: Callable[[], Conversation | None]
@@ -56,21 +46,63 @@ class _Filed:
     entries_saved: int = 0
     below: set[str] = attrs.Factory(set)
     """The conversations that models have started under its last run, which no code waits for."""
+    serial: int = -1
+    is_elsewhere: bool = False
+    """Whether another process held it when it was read."""
+
+    def record(self, conversation: Conversation) -> ConversationRecord:
+        runs = (*self.ended, record_of(self.live)) if self.live else self.ended
+        session = SessionRecord(*conversation.session) if conversation.session else None
+        content = runs, session, conversation.unsent_task, tuple(conversation.entries)
+        self.entries_saved = len(conversation.entries)
+        parent, owner, listed = self.place
+        return ConversationRecord(
+            conversation.id,
+            self.subagent,
+            parent,
+            owner,
+            listed,
+            time.time(),
+            *content,
+            self.serial,
+        )
+
+    def is_behind(self, record: ConversationRecord) -> bool:
+        was_let_go = record.serial == self.serial and self.is_elsewhere and not record.is_held
+        return not self.live and (record.serial > self.serial or was_let_go)
+
+    def reset(self, conversation: Conversation, record: ConversationRecord) -> None:
+        conversation.reset(record.entries)
+        session = record.session
+        conversation.session = (session.format, session.value) if session else None
+        conversation.unsent_task = record.unsent_task
+        conversation.last_completed, conversation.turns = None, 0
+        self.ended = tuple(run for run in record.runs if not run.in_flight)
+        for run in self.ended:
+            completed = WRAPPED_UP if run.result and run.result.wrapped_up else COMPLETED
+            conversation.end_run(run.run_id, run.error.type if run.error else completed)
+        if record.in_flight:
+            conversation.last_run, conversation.last_ending = record.runs[-1].run_id, None
+        self.place, self.entries_saved = place_of(record), len(record.entries)
+        self.serial, self.is_elsewhere = record.serial, record.is_held
 
 
-@attrs.define(eq=False)
-class StoredRuns:
+class StoredRuns(abc.ABC):
     """It outlives each opening of the store, as a straggler may."""
 
-    _services: Services
-    _path: Path
-    _retention: float | None
-    _store: Store | None = None
-    _filed: weakref.WeakValueDictionary[str, _Filed] = attrs.Factory(weakref.WeakValueDictionary)
+    kind = Filed
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store: Store | None = None
+        self.filed = weakref.WeakValueDictionary[str, Filed]()
 
     async def open(self) -> Store:
         """The caller holds a lease, and the store stays open until the last one ends."""
         return await self._services.get(Store, self._serve)
+
+    @abc.abstractmethod
+    async def serve_store(self, started: Callable[[Store], None]) -> None: ...
 
     async def _serve(self, started: Callable[[Store], None]) -> None:
         def opened(store: Store) -> None:
@@ -78,14 +110,17 @@ class StoredRuns:
             started(store)
 
         try:
-            await FileStore(self._path, self._retention).serve(opened)
+            await self.serve_store(opened)
         finally:
             self._store = None
 
     # Saving.
 
+    async def catch_up(self, run: Run) -> None:  # noqa: B027
+        """Before its conversation goes on, learn what other processes have done with it."""
+
     def check_may_go_on(self, run: Run, place: Place) -> None:
-        filed = self._filed.get(run.conversation.id)
+        filed = self.filed.get(run.conversation.id)
         if not (filed and filed.conversation() is run.conversation and place.may_have(filed.place)):
             raise SubagentError(
                 f"not_authorized: the conversation of {run.run_id} has been forgotten, or another "
@@ -93,23 +128,23 @@ class StoredRuns:
                 run.run_id,
             )
 
-    def started(self, run: Run, place: Place, waited_for: str | None) -> None:
+    def started(self, run: Run, place: Place, waited_for: str | None, tie: Tie) -> None:
         """If a model started it, `waited_for` is the nearest conversation above that code did."""
         key = run.conversation.id
-        filed = self._filed.get(key) or self._file(run.conversation, run.subagent, place)
+        filed = self.filed.get(key) or self.file(run.conversation, run.subagent, place)
         filed.place = place._replace(listed=place.listed or filed.place.listed)
         filed.live, filed.below = run, set()
-        if above := self._filed.get(waited_for or ""):
+        if above := self.filed.get(waited_for or ""):
             above.below.add(key)
-        self._save(filed)
+        self.save(filed)
 
     def ended(self, run: Run) -> None:
-        filed = self._filed[run.conversation.id]
-        filed.ended, filed.live = (*filed.ended, _record_of(run)), None
-        self._save(filed)
+        filed = self.filed[run.conversation.id]
+        filed.ended, filed.live = (*filed.ended, record_of(run)), None
+        self.save(filed)
 
     async def saved(self, run: Run) -> None:
-        if self._store and (filed := self._filed.get(key := run.conversation.id)):
+        if self._store and (filed := self.filed.get(key := run.conversation.id)):
             await self._store.saved([key, *filed.below])
 
     async def flush(self) -> None:
@@ -117,13 +152,13 @@ class StoredRuns:
             await self._store.flush()
 
     async def forget(self, owner: str) -> None:
-        def owned() -> list[tuple[str, _Filed]]:
-            return [(key, each) for key, each in self._filed.items() if each.place.owner == owner]
+        def owned() -> list[tuple[str, Filed]]:
+            return [(key, each) for key, each in self.filed.items() if each.place.owner == owner]
 
         def let_go() -> None:
             for key, filed in owned():
                 if not filed.live and (conversation := filed.conversation()):
-                    del self._filed[key]
+                    del self.filed[key]
                     conversation.on_change = None
 
         store = await self.open()
@@ -136,34 +171,28 @@ class StoredRuns:
         await store.forget(owner)
         let_go()  # A lookup that was ahead of it may have brought some back.
 
-    def _file(self, conversation: Conversation, subagent: str, place: Place) -> _Filed:
-        filed = self._filed[conversation.id] = _Filed(weakref.ref(conversation), subagent, place)
-        conversation.on_change = lambda: self._save(filed, is_progress=filed.live is not None)
+    def file(self, conversation: Conversation, subagent: str, place: Place) -> Filed:
+        filed = self.filed[conversation.id] = self.kind(weakref.ref(conversation), subagent, place)
+        conversation.on_change = lambda: self.save(filed, is_progress=filed.live is not None)
         return filed
 
-    def _save(self, filed: _Filed, *, is_progress: bool = False) -> None:
+    def save(self, filed: Filed, *, is_progress: bool = False) -> None:
         conversation = filed.conversation()
         assert conversation
         if self._store is None:
             with suppress(RuntimeError):  # The Trio run is ending.
                 trio.lowlevel.spawn_system_task(self._save_late, conversation)
             return
-        runs = (*filed.ended, _record_of(filed.live)) if filed.live else filed.ended
-        session = SessionRecord(*conversation.session) if conversation.session else None
-        content = runs, session, conversation.unsent_task, tuple(conversation.entries)
-        parent, owner, listed = filed.place
-        record = ConversationRecord(
-            conversation.id, filed.subagent, parent, owner, listed, time.time(), *content
-        )
-        filed.entries_saved = len(record.entries)
-        self._store.save(record, is_progress=is_progress)
+        filed.serial = max(filed.serial, 0) + 1
+        snapshot = partial(filed.record, conversation)
+        self._store.save(conversation.id, snapshot, is_progress=is_progress)
 
     async def _save_late(self, conversation: Conversation) -> None:
         """A straggler has ended after the last scope, so the store is opened once more."""
         try:
             async with self._services.lease():
                 if record := await (await self.open()).find(conversation.id):
-                    self._load(record)
+                    self.load(record)
         except KediError as error:
             logger.error("A late result in %s wasn't stored: %s", conversation.id, error)
 
@@ -176,8 +205,8 @@ class StoredRuns:
         runs: dict[str, Run] = {}
         for record in await (await self.open()).listed(place.parent, place.owner):
             if profile := profiles.get(record.subagent):
-                conversation, filed = self._load(record)
-                runs |= {each.run_id: _run_of(each, profile, conversation) for each in filed.ended}
+                conversation, filed = self.load(record)
+                runs |= {each.run_id: run_of(each, profile, conversation) for each in filed.ended}
         return runs
 
     async def restore(
@@ -188,11 +217,11 @@ class StoredRuns:
         output: Output | None,
     ) -> Run:
         record = await (await self.open()).find(run_id) if isinstance(run_id, str) else None
-        if record and place.may_have(_place_of(record)):
-            conversation, filed = self._load(record)
+        if record and place.may_have(place_of(record)):
+            conversation, filed = self.load(record)
             for each in filed.ended:
                 if each.run_id == run_id:
-                    return _run_of(each, find_profile(record.subagent), conversation, output)
+                    return run_of(each, find_profile(record.subagent), conversation, output)
         raise SubagentError(
             f"not_authorized: {run_id!r} is not a finished run stored for this scope's parent and "
             "owner. Open the scope as the one that started it was opened."
@@ -201,100 +230,29 @@ class StoredRuns:
     async def conversation(self, conversation_id: str, place: Place) -> Conversation:
         """The one with that id, which is new if none is stored."""
         record = await (await self.open()).find(conversation_id)
-        if record and _place_of(record) == place:
-            return self._load(record)[0]
+        if record and place_of(record) == place:
+            return self.load(record)[0]
         return Conversation(conversation_id)
 
-    def _load(self, record: ConversationRecord) -> tuple[Conversation, _Filed]:
-        filed = self._filed.get(record.id)
+    def load(self, record: ConversationRecord) -> tuple[Conversation, Filed]:
+        filed = self.filed.get(record.id)
         if not (filed and (conversation := filed.conversation())):
             conversation = Conversation(record.id)
-            filed = self._file(conversation, record.subagent, _place_of(record))
+            filed = self.file(conversation, record.subagent, place_of(record))
         late = conversation.entries[filed.entries_saved :]
-        is_ahead = len(record.runs) > len(filed.ended) or len(record.entries) > filed.entries_saved
-        if is_ahead and not filed.live:  # It's new here, or another process has gone on with it.
-            record = record.as_lost()
-            conversation.reset([*record.entries, *late])
-            session = record.session
-            conversation.session = (session.format, session.value) if session else None
-            conversation.unsent_task = record.unsent_task
-            for run in record.runs[len(filed.ended) :]:
-                completed = WRAPPED_UP if run.result and run.result.wrapped_up else COMPLETED
-                conversation.end_run(run.run_id, run.error.type if run.error else completed)
-            filed.place, filed.ended = _place_of(record), record.runs
-            filed.entries_saved = len(record.entries)
-        if late:
-            self._save(filed)
+        if filed.is_behind(record):  # It's new here, or another process has gone on with it.
+            filed.reset(conversation, record.as_lost())
+            for entry in late:
+                conversation.add(entry)
+        elif late:
+            self.save(filed, is_progress=filed.live is not None)
         return conversation, filed
 
 
-def _place_of(record: ConversationRecord) -> Place:
-    return Place(record.parent, record.owner, record.listed)
+class FileRuns(StoredRuns):
+    def __init__(self, services: Services, path: Path, retention: float | None) -> None:
+        super().__init__(services)
+        self._path, self._retention = path, retention
 
-
-def _record_of(run: Run) -> RunRecord:
-    outcome, result, error = run.outcome, None, None
-    if isinstance(outcome, SubagentResult):
-        value = copy.deepcopy(outcome.final_result)  # Its caller may change theirs.
-        result = ResultRecord(outcome.task_summary, value, bool(run.output), outcome.wrapped_up)
-    elif outcome:
-        error = ErrorRecord(type(outcome).__name__, str(outcome))
-    schema, usual = (output and output.schema for output in (run.output, run.profile.output))
-    return RunRecord(
-        run.run_id,
-        run.status,
-        run.revision,
-        UsageRecord(*attrs.astuple(run.usage)),
-        result,
-        error,
-        entries_before=run.began_at,
-        entries_after=len(run.conversation.entries),
-        schema=schema,
-        typed_by_profile=schema == usual,
-    )
-
-
-def _run_of(
-    record: RunRecord,
-    profile: ResolvedProfile,
-    conversation: Conversation,
-    asked: Output | None = None,
-) -> Run:
-    output = asked or (profile.output if record.typed_by_profile else None)
-    run = Run(record.run_id, profile, conversation, output, record.entries_before)
-    run.stored_schema = record.schema
-    run.last_revision, run.last_usage = record.revision, Usage(*attrs.astuple(record.usage))
-    transcript = Transcript(conversation.entries[: record.entries_after])
-    if result := record.result:
-        value = copy.deepcopy(result.final_result)
-        said = result.task_summary, value, _output(run, result, value, asked), run.usage
-        run.outcome = SubagentResult(run.run_id, run.subagent, *said, result.wrapped_up, transcript)
-    elif error := record.error:
-        kind = _ERRORS.get(error.type, errors.SubagentFailed)
-        run_id = [run.run_id] if issubclass(kind, SubagentError) else []
-        run.outcome = kind(error.message, *run_id)
-        run.outcome.transcript = transcript
-    hooks = Hooks(run.run_id, None, profile.backend.name, run.subagent)
-    (mailbox := Mailbox(hooks, NoAttempt(record.revision))).close()
-    run.reference = mailbox.reference()
-    return run
-
-
-def _output(run: Run, result: ResultRecord, value: object, asked: Output | None) -> object:
-    if not result.structured and not asked:
-        return result.task_summary
-    if not asked:
-        # It stays JSON if the profile's type has changed, or a validator has changed its mind.
-        with suppress(Exception):
-            return run.output.load(value) if run.output else value
-        return value
-    try:
-        if not result.structured:
-            raise ValueError("it answered in text")
-        return asked.load(value)
-    except Exception as error:
-        raise InvalidResult(
-            f"The stored result of {run.name} doesn't fit that output_type: {error}\n"
-            "Restore it with no output_type to get it as it was stored.",
-            run.run_id,
-        ) from error
+    async def serve_store(self, started: Callable[[Store], None]) -> None:
+        await FileStore(self._path, self._retention).serve(started)

@@ -1,12 +1,12 @@
-"""Version 2 of the state file. A change to these classes is a new version with a migration."""
+"""What is stored. A change to these classes is a new version, with a migration."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from kedi_actors.transcript import Entry, Input, Reply, ToolResult, codec
+from kedi_actors.transcript import RESULT_TOOL, Entry, Input, Reply, ToolCall, ToolResult, codec
 
 FORMAT = "kedi-actors-state"
 VERSION = 2
@@ -14,6 +14,7 @@ VERSION = 2
 Status: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "timed_out"]
 
 _LOST = "Cut off while running, because its process ended: effects unknown."
+_HARMLESS = "This call had had no effect when its process ended. Make it again if you need it."
 
 
 @attrs.frozen
@@ -74,6 +75,81 @@ class SessionRecord:
 
 
 @attrs.frozen
+class Origin:
+    """The call that started a child."""
+
+    call_id: str
+    tie: str
+    key: str
+    """A digest of what it was asked, by which a workflow knows it again."""
+
+
+@attrs.frozen
+class ChildRecord:
+    run_id: str
+    origin: Origin | None
+    is_recent: bool
+    """Whether its parent's model has yet to be given a notice of its fate."""
+    is_collected: bool
+    is_observed: bool
+    is_stopped: bool
+    """Whether it was being cancelled, and so mustn't come back."""
+
+
+@attrs.frozen
+class Deferral:
+    """An approval that waits for someone's decision."""
+
+    id: str
+    call_id: str
+    profile: str
+    """Whose handler deferred it."""
+    request: Any
+
+
+@attrs.frozen
+class Spending:
+    own: UsageRecord
+    subtree: UsageRecord
+    starts: int
+
+
+@attrs.frozen(kw_only=True)
+class Unfinished:
+    """What another process needs, besides the transcript, to go on with a run or a session."""
+
+    letters: tuple[Input, ...]
+    unread: tuple[Input, ...]
+    """What it has sent to its scope, whose mailbox isn't stored."""
+    children: tuple[ChildRecord, ...]
+    going_on: tuple[str, ...] = ()
+    """Open calls that only wait, for a child or a decision, and so can be taken up again."""
+    harmless: tuple[str, ...] = ()
+    """Open calls that can't have had an effect. Any other may have."""
+    deferrals: tuple[Deferral, ...] = ()
+    spending: Spending | None = None
+    seconds_left: float | None = None
+    is_wrapping_up: bool = False
+    is_streamed: bool = False
+    is_due: bool = False
+    """For a session, whether its letters begin a turn."""
+
+
+@attrs.frozen
+class Sharing:
+    """What only a database has of a conversation."""
+
+    tree: str
+    """The conversation at the top, which is held, lost and recovered along with this one."""
+    held: bool
+    """Whether a live process is using it."""
+    based_on: int
+    """The `serial` that its writer had read. 0 if it's new."""
+    unfinished: Unfinished | None = None
+    session_key: str | None = None
+
+
+@attrs.frozen
 class ConversationRecord:
     """Nobody may change the JSON in it, since a store encodes it later and in another thread."""
 
@@ -91,10 +167,21 @@ class ConversationRecord:
     unsent_task: Input | None
     """A task that no request has carried yet, and so isn't in the transcript."""
     entries: tuple[Entry, ...]
+    serial: int = 0
+    """It rises with every change."""
+    sharing: Sharing | None = None
 
     @property
     def in_flight(self) -> bool:
-        return any(run.in_flight for run in self.runs)
+        return any(run.in_flight for run in self.runs[-1:])
+
+    @property
+    def is_held(self) -> bool:
+        return self.sharing is not None and self.sharing.held
+
+    @property
+    def unfinished(self) -> Unfinished | None:
+        return self.sharing.unfinished if self.sharing else None
 
     def has_run(self, run_id: str) -> bool:
         return any(run.run_id == run_id for run in self.runs)
@@ -102,16 +189,30 @@ class ConversationRecord:
     def is_listed_to(self, parent: str | None, owner: str) -> bool:
         return self.listed and (self.parent, self.owner) == (parent, owner)
 
-    def as_lost(self) -> Self:
-        """What it has become if nobody is running it any more."""
-        if not self.in_flight:
-            return self
+    def open_calls(self) -> list[ToolCall]:
         calls = {c.id: c for each in self.entries if isinstance(each, Reply) for c in each.calls}
         for each in self.entries:
             if isinstance(each, ToolResult):
                 calls.pop(each.call_id, None)
-        cut_off = [ToolResult(call.id, _LOST, "cut_off", call.name) for call in calls.values()]
-        entries = (*self.entries, *cut_off)
+        return list(calls.values())
+
+    def closing_results(self, but_for: Collection[str] = ()) -> list[ToolResult]:
+        """For the calls that were open when its process ended."""
+        left = self.unfinished
+        harmless = {*left.harmless, *(each.call_id for each in left.deferrals)} if left else ()
+        return [
+            ToolResult(call.id, _HARMLESS, "not_started", call.name, had_effects=False)
+            if call.id in harmless or call.name == RESULT_TOOL
+            else ToolResult(call.id, _LOST, "cut_off", call.name)
+            for call in self.open_calls()
+            if call.id not in but_for
+        ]
+
+    def as_lost(self) -> Self:
+        """What it has become if nobody is running it any more."""
+        if not self.in_flight or self.is_held:
+            return self
+        entries = (*self.entries, *self.closing_results())
 
         def lost(run: RunRecord) -> RunRecord:
             message = f"{run.run_id} was still running when its process ended. Resume it to go on."
@@ -144,6 +245,7 @@ class Encoded:
         if earlier and (old := earlier.record.entries) and record.entries[: len(old)] == old:
             done, lines = len(old), [earlier._entries]
         fields = codec.unstructure(attrs.evolve(record, entries=record.entries[done:]))
+        del fields["sharing"]
         codec.structure(fields, ConversationRecord)
         lines += map(_dump, fields.pop("entries"))
         return cls(record, _dump(fields).removesuffix(b"}"), b", ".join(lines))

@@ -1,4 +1,4 @@
-"""What a runtime needs of a store, and the actor that provides it for a state file.
+"""The actor that makes a `Store` of a state file.
 
 Saving only notes a conversation's latest state. One write at a time, in a thread, takes all that
 has been noted since the last one began, so the busier the runtime, the more each write carries.
@@ -6,7 +6,7 @@ has been noted since the last one began, so the busier the runtime, the more eac
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import attrs
 import trio
@@ -14,36 +14,13 @@ import trio
 from kedi_actors.errors import StateError
 from kedi_actors.log import logger
 from kedi_actors.store.file import StateFile
+from kedi_actors.store.interface import LINGER_SECONDS, Snapshot, Store
 from kedi_actors.store.records import ConversationRecord
 
 T = TypeVar("T")
 
-LINGER_SECONDS = 0.02
-"""How long a write that nobody is waiting for gathers more changes."""
 PROGRESS_SECONDS = 1.0
-"""The same, if all that it has is the progress of runs in flight."""
-
-
-class Store(Protocol):
-    """Lookups see all that has been saved, written or not. Each `async` may raise `StateError`."""
-
-    def save(self, record: ConversationRecord, *, is_progress: bool = False) -> None:
-        """Note a conversation's whole current state, to be written soon."""
-
-    async def saved(self, ids: Collection[str]) -> None:
-        """Return once these conversations are written as they were last saved."""
-
-    async def flush(self) -> None:
-        """Return once all are."""
-
-    async def listed(self, parent: str | None, owner: str) -> list[ConversationRecord]:
-        """Those that are listed to this parent and owner, least recently changed first."""
-
-    async def find(self, run_id: str) -> ConversationRecord | None:
-        """The conversation that has this run, whoever owns it."""
-
-    async def forget(self, owner: str) -> None:
-        """Delete all of this owner's conversations."""
+"""How long a write lingers if all that it has is the progress of runs in flight."""
 
 
 @attrs.define
@@ -70,8 +47,8 @@ class FileStore:
         self._next, self._writing = _Batch(), _Batch()
         self._refused: dict[str, str] = {}
 
-    def save(self, record: ConversationRecord, *, is_progress: bool = False) -> None:
-        self._next.records[record.id] = record
+    def save(self, key: str, snapshot: Snapshot, *, is_progress: bool = False) -> None:
+        self._next.records[key] = snapshot()
         self._next.write_within(PROGRESS_SECONDS if is_progress else LINGER_SECONDS)
 
     async def saved(self, ids: Collection[str]) -> None:

@@ -9,7 +9,7 @@ import attrs
 import pydantic_core
 
 from kedi_actors.bridge.user_code import ask
-from kedi_actors.errors import describe
+from kedi_actors.errors import StateError, describe
 from kedi_actors.log import logger
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Handler, Risk
 from kedi_actors.redaction import MASK, names_a_secret
@@ -113,6 +113,10 @@ async def approved(call: Call, review: Review) -> dict[str, Any] | None:
         call.place.settle(alone=call.has_effects)
         call.waiting_on = "turn of"
         await call.place.wait()
+        keeper = call.context.conversation.keeper
+        if keeper and (call.has_effects or call.if_lost == "goes on"):
+            call.waiting_on = "commit of"
+            await keeper.permit(call.intend)
         call.waiting_on = "tool"
         return proposal.arguments
     return None
@@ -157,7 +161,7 @@ async def _answer(
     context.fence.check()
     call.waiting_on = "approval of"
     try:
-        match decision := await ask(handler, request, who):
+        match decision := await _decision(call, profile, handler, request, who):
             case ApprovalDecision(kind="allow"):
                 return draft
             case ApprovalDecision(kind="edit", arguments=Mapping() as arguments):
@@ -167,6 +171,7 @@ async def _answer(
             case _:
                 raise TypeError(f"{decision!r} is not an ApprovalDecision that can be acted on")
     except Exception as error:
+        context.fence.check()
         # Its details are for the application, and may hold what the model shouldn't read.
         logger.error("%s was denied, as %s failed: %s", request.tool_name, who, describe(error))
         invalid = isinstance(error, BadArguments)
@@ -174,3 +179,18 @@ async def _answer(
     finally:
         call.waiting_on = "tool"
     raise _Denied(f"{who} {problem}")
+
+
+async def _decision(
+    call: Call, profile: str, handler: Handler, request: ApprovalRequest, who: str
+) -> object:
+    keeper = call.context.conversation.keeper
+    if not (keeper and keeper.has_deferred(profile, request)):
+        decision = await ask(handler, request, who)
+        if not (isinstance(decision, ApprovalDecision) and decision.kind == "defer"):
+            return decision
+    if keeper is None:
+        raise StateError("An approval can be deferred only in a runtime that has a store=.")
+    call.context.fence.check()
+    call.if_lost = "goes on"
+    return await keeper.decision(call.request.id, profile, request)

@@ -23,6 +23,7 @@ class Builtin:
     _takes_a_turn: bool = False
 
     async def run(self, call: Call) -> None:
+        call.if_lost = "goes on"  # All that it does is committed along with its result.
         if not self._takes_a_turn:
             call.place.leave()
         try:

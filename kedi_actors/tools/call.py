@@ -5,9 +5,9 @@ come between a result and the record of it.
 """
 
 import contextvars
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import attrs
 
@@ -120,6 +120,10 @@ class Call:
     request: ToolCall
     context: ToolContext
     place: Place
+    children: Sequence[tuple[str, Child]] = ()
+    """Those that it had started before a restart, each with a digest of what it was asked."""
+    if_lost: Literal["harmless", "goes on", "unknown"] = "harmless"
+    """What another process would make of it, were this one to die now."""
     started: bool = False
     has_effects: bool = False
     result: ToolResult | None = None
@@ -141,6 +145,9 @@ class Call:
         """The last check before the tool has any effect."""
         self.context.fence.check()
         self.started = True
+
+    def intend(self) -> None:
+        self.if_lost = "unknown"
 
     def succeed(self, result: str, attachments: tuple[Attachment, ...] = ()) -> None:
         self.end(result, "completed", attachments)

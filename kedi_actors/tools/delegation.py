@@ -131,7 +131,10 @@ async def _run(
         raise CapabilityError("You can't run subagents in the background. Leave that out.")
     assert call.context.children
     output, tie = output_for(None, schema), Tie.BACKGROUND if background else Tie.ATTEMPT
-    child = await call.context.children.delegate(subagent, task, output, tie, after)
+    if call.children:
+        [(_, child)] = call.children
+    else:
+        child = await call.context.children.delegate(subagent, task, output, tie, after)
     call.has_effects = True
     if background:
         return _handle(child)

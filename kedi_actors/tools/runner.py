@@ -18,7 +18,7 @@ from kedi_actors.loop.order import CallOrder
 from kedi_actors.loop.values import AgentTool, Worker
 from kedi_actors.policy.approval import Risk
 from kedi_actors.policy.graph import suggest
-from kedi_actors.tools.call import Call, ToolContext, current_call, cut_off
+from kedi_actors.tools.call import Call, Child, ToolContext, current_call, cut_off
 from kedi_actors.tools.toolbox import Toolbox
 from kedi_actors.transcript import RESULT_TOOL, ToolCall, ToolResult
 from kedi_actors.transcript.rendering import shown, without_attachments
@@ -86,6 +86,14 @@ class CallRunner:
             raise
         return call.outcome() if call.approved is None else call.approved
 
+    @trio.lowlevel.enable_ki_protection
+    async def go_on_with(self, calls: Mapping[ToolCall, Sequence[tuple[str, Child]]]) -> None:
+        """Take up calls that were only waiting when their process ended, and were charged there."""
+        begun, batch = self._launch(list(calls), {})
+        for call, children in zip(begun, calls.values(), strict=True):
+            call.children, call.if_lost = children, "goes on"
+        await batch.wait()
+
     def report(self, result: ToolResult, unasked: ToolCall | None = None) -> None:
         if result.status == "cut_off" and not result.text:
             result = attrs.evolve(result, text=cut_off(self._attempt.fence.cause))
@@ -126,6 +134,12 @@ class CallRunner:
             problem = f"{run.name} was asked to wrap up, and went on calling tools instead."
             raise self._meter.refuse(BudgetExceeded(problem, run.run_id))
         self._meter.begin_calls(len(requests))
+        return self._launch(requests, ways)
+
+    def _launch(
+        self, requests: Sequence[ToolCall], ways: Mapping[str, Callable[[Call], Awaitable[None]]]
+    ) -> tuple[list[Call], _Batch]:
+        run, attempt = self._run, self._attempt
         self._order = self._order or CallOrder()
         calls, batch = [], _Batch(len(requests))
         for request in requests:

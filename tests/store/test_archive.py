@@ -91,8 +91,8 @@ def test_each_entry_is_encoded_once_as_a_transcript_grows(path, monkeypatch):
 @pytest.mark.parametrize("reply", [Reply([Opaque(object())]), Reply("Hi.", Tokens(input=None))])
 async def test_what_could_not_be_read_back_is_refused_and_the_rest_is_stored(path, reply):
     async with served(path) as store:
-        store.save(conversation("bad", entries=(reply,)))
-        store.save(conversation("good"))
+        store.save("bad", lambda: conversation("bad", entries=(reply,)))
+        store.save("good", lambda: conversation("good"))
         with pytest.raises(StateError, match="bad can't be stored"):
             await store.saved(["bad"])
         await store.saved(["good"])
@@ -101,9 +101,10 @@ async def test_what_could_not_be_read_back_is_refused_and_the_rest_is_stored(pat
 
 async def test_lookups_and_forget_see_what_is_not_yet_written(path):
     async with served(path) as store:
-        store.save(conversation("a", None, said="secret"))
+        store.save("a", lambda: conversation("a", None, said="secret"))
         await store.flush()
-        store.save(adopted := conversation("a", turns=2), is_progress=True)
+        adopted = conversation("a", turns=2)
+        store.save("a", lambda: adopted, is_progress=True)
         assert await store.listed("lead", "ticket-7") == [await store.find("a+1")] == [adopted]
         await store.forget("ticket-7")
         await store.flush()

@@ -1,5 +1,6 @@
 """The children of one workflow, as the functions that its code calls."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kedi_actors import text
@@ -36,12 +37,17 @@ _FAILURES: dict[type, str] = {
 
 
 class Children:
-    def __init__(self, context: ToolContext) -> None:
+    def __init__(self, context: ToolContext, earlier: Sequence[tuple[str, Child]]) -> None:
+        """`earlier` are those that this very workflow had started before a restart."""
         assert context.children
         self._children = context.children
         self._salvage: Salvage = context.conversation.kept(Salvage, Salvage)
         self._unclaimed = self._salvage.results()
-        self._started: list[Child] = []
+        self._started = [child for _, child in earlier]
+        self._earlier: dict[str, list[Child]] = {}
+        for key, child in earlier:
+            self._salvage.enter(key, child)
+            self._earlier.setdefault(key, []).append(child)
         self.reused = 0
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -51,9 +57,12 @@ class Children:
         if earlier := self._unclaimed.get(key):
             self.reused += 1
             return _as_dict(earlier.popleft())
-        child = await self._start(name, prompt, output)
-        self._started.append(child)
-        self._salvage.enter(key, child)
+        if waiting := self._earlier.get(key):
+            child = waiting.pop(0)
+        else:
+            child = await self._start(name, prompt, output)
+            self._started.append(child)
+            self._salvage.enter(key, child)
         self._children.observe(child.run_id)  # The workflow waits, as a model has no way to.
         await child.wait()
         if isinstance(outcome := child.outcome, SubagentResult):

@@ -17,23 +17,21 @@ from kedi_actors.schemas import Output
 from kedi_actors.tools.call import Child
 
 
-def key_of(subagent: str, prompt: str, output: Output | None) -> bytes:
+def key_of(subagent: str, prompt: str, output: Output | None) -> str:
     call = [subagent, prompt, output and output.schema]
-    return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).digest()
+    return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @attrs.define
 class Salvage:
-    _started: list[tuple[bytes, Child]] = attrs.Factory(list)
+    _started: list[tuple[str, Child]] = attrs.Factory(list)
 
-    def enter(self, key: bytes, child: Child) -> None:
+    def enter(self, key: str, child: Child) -> None:
         self._started.append((key, child))
 
-    def results(self) -> dict[bytes, collections.deque[SubagentResult]]:
+    def results(self) -> dict[str, collections.deque[SubagentResult]]:
         """What has succeeded so far, oldest first, in a copy for one workflow to use up."""
-        results = collections.defaultdict[bytes, collections.deque[SubagentResult]](
-            collections.deque
-        )
+        results = collections.defaultdict[str, collections.deque[SubagentResult]](collections.deque)
         for key, child in self._started:
             if isinstance(child.outcome, SubagentResult):
                 results[key].append(child.outcome)

@@ -39,6 +39,7 @@ class WorkflowTool:
 
     async def run(self, call: Call) -> None:
         """One at a time for each task, in the order that its model wrote them."""
+        call.if_lost = "goes on"
         call.place.settle(alone=True)
         await call.place.wait()
         await self._builtin.run(call)
@@ -46,7 +47,7 @@ class WorkflowTool:
     async def _run_workflow(
         self, call: Call, code: Annotated[str, Field(description="Python, with no code fence.")]
     ) -> dict[str, Any]:
-        children = Children(call.context)
+        children = Children(call.context, call.children)
         call.progress, call.has_effects = _SALVAGE, True
         pool = await call.context.services.get(Pool, _serve)
         functions = {

@@ -1,0 +1,289 @@
+"""Bringing back a tree that another process was running.
+
+All that can fail or wait comes first: reading the tree, connecting its profiles, and taking it,
+which is a commit that only one process can make. Then the whole tree is opened in one step, so no
+stop or snapshot ever meets half of it. Each run begins once its parent has.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import attrs
+import trio
+
+from kedi_actors.actors.lifecycle import Tie
+from kedi_actors.errors import SubagentError
+from kedi_actors.loop.conversation import Conversation
+from kedi_actors.loop.stream import TextStream
+from kedi_actors.policy.budgets import Account
+from kedi_actors.runtime.outcomes import run_of
+from kedi_actors.runtime.owner import Owner, Prepared, Start
+from kedi_actors.runtime.profiles import ResolvedProfile
+from kedi_actors.runtime.run import Recovered, Run, RunJob, new_run_id
+from kedi_actors.runtime.session import SessionActor
+from kedi_actors.runtime.shared.held import Deferred, Held
+from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
+from kedi_actors.schemas import output_for
+from kedi_actors.store.records import ConversationRecord, Spending, Unfinished
+from kedi_actors.tools import fates
+from kedi_actors.tools.workflow.salvage import Salvage
+from kedi_actors.transcript import Notice
+from kedi_actors.usage import Usage
+
+_RESTARTED = (
+    "Your process was restarted. Go on from where you were. Don't repeat what has finished."
+)
+
+
+async def resume(owner: Owner, start: Start) -> Run:
+    """`start` resumes a run that was lost."""
+    assert start.after
+    lost, shared = start.after, shared_runs(owner, "Recovery")
+    if isinstance(run := await recover(owner, lost.conversation.id, start), Run):
+        return await owner.once_committed(run)
+    if (record := await shared.store().find(lost.run_id)) and record.is_held:
+        raise SubagentError(f"{lost.run_id} has been taken up already. Attach to it.", lost.run_id)
+    # It has been stored as ended since, or else the refusal will say what has become of it.
+    again = await shared.restore(lost.run_id, owner.place, owner.find_profile, None)
+    return await owner.start_for_code(attrs.evolve(start, after=again))
+
+
+async def cancel(owner: Owner, top_id: str) -> bool:
+    """End a lost run and all below it, with no work done. False if it isn't lost after all."""
+    found = await recover(owner, top_id)
+    held = shared_runs(owner, "Recovery").held(top_id)
+    if not (found and held and (run := held.live) and run.cancel("its owner asked for that")):
+        return False
+    await run.wait()
+    await held.commit()
+    return True
+
+
+async def recover(
+    owner: Owner, top_id: str, asked: Start | None = None
+) -> Run | SessionActor | None:
+    """None if it isn't lost after all, or another process has been quicker.
+
+    `asked` is the resume or the opening of a session that this is for, if any.
+    """
+    shared = shared_runs(owner, "Recovery")
+    records = await shared.store().use(lambda tables: tables.tree(top_id))
+    if not (records and (top := records[0]).unfinished) or top.is_held:
+        return None
+    if asked and asked.after and not (top.in_flight and top.runs[-1].run_id == asked.after.run_id):
+        return None
+    tree = _Tree(shared, records)
+    await tree.prepare(owner, top, owner.find_profile(top.subagent), asked)
+    return await tree.take(partial(tree.open, owner, top))
+
+
+class _Plan(NamedTuple):
+    start: Start
+    prepared: Prepared
+
+
+class _Tree:
+    def __init__(self, shared: SharedRuns, records: list[ConversationRecord]) -> None:
+        self._shared, self._records = shared, records
+        self._by_run = {run.run_id: record for record in records for run in record.runs}
+        self._plans: dict[str, _Plan] = {}
+        self._taken: dict[str, tuple[Conversation, Held]] = {}
+
+    async def prepare(
+        self,
+        owner: Owner,
+        record: ConversationRecord,
+        profile: ResolvedProfile,
+        asked: Start | None = None,
+        tie: Tie = Tie.CALL,
+    ) -> None:
+        left, output = _left(record), profile.output
+        if record.in_flight and not (run := record.runs[-1]).typed_by_profile:
+            output = output_for(None, run.schema)
+        start = asked or Start(profile, None, output, resuming=True, tie=tie)
+        if left.is_streamed and not start.stream:
+            start = attrs.evolve(start, stream=TextStream())
+        prepared = await owner.prepare(start)
+        self._plans[record.id] = _Plan(start, prepared)
+        above = attrs.evolve(owner.inheritance, ceiling=prepared.ceiling)
+        below = attrs.evolve(owner, profile=record.subagent, inheritance=above)
+        for child in left.children:
+            its = self._by_run.get(child.run_id)
+            if not (its and its.in_flight and its.runs[-1].run_id == child.run_id and child.origin):
+                continue
+            if (found := profile.children.get(its.subagent)) and not (
+                child.is_stopped or its.is_held
+            ):
+                await self.prepare(below, its, found, tie=Tie[child.origin.tie])
+
+    async def take(self, open: Callable[[], Run | SessionActor]) -> Run | SessionActor | None:
+        shared = self._shared
+        lost = [each for each in self._records if each.unfinished and not each.is_held]
+        loaded = [shared.load(each) for each in lost]
+        if any(held.serial != each.serial for (_, held), each in zip(loaded, lost, strict=True)):
+            return None  # Another task here has been quicker.
+        try:
+            for (conversation, held), record in zip(loaded, lost, strict=True):
+                assert isinstance(held, Held) and record.sharing
+                sharing = attrs.evolve(record.sharing, held=True, based_on=record.serial)
+                held.frozen = attrs.evolve(record, sharing=sharing)
+                self._taken[record.id] = conversation, held
+                shared.save(held)
+            await shared.store().saved(self._taken)
+            if any(held.refusal for _, held in self._taken.values()):
+                return None
+            opened = open()
+        except BaseException:
+            shared.give_back([held for _, held in self._taken.values() if held.frozen])
+            raise
+        for _, held in self._taken.values():
+            held.frozen = None  # Any that nothing has taken up is now stored as lost.
+            shared.save(held)
+        shared.store().look_now()  # Commands and decisions may have been waiting.
+        return opened
+
+    # In one step.
+
+    def open(self, owner: Owner, top: ConversationRecord) -> Run | SessionActor:
+        owner.check_open()
+        start = self._plans[top.id].start
+        if top.sharing and top.sharing.session_key and not start.after:
+            return self._open_session(owner, top, top.sharing.session_key)
+        if start.after and (account := owner.inheritance.account):
+            account.reserve_start(top.subagent)
+        job = self._open_run(owner, top, is_top=True)
+        if not start.after:
+            owner.observe(job.run.run_id)  # Nobody here has asked for it.
+        for letter in _left(top).unread:
+            owner.mailbox.put(letter)
+        job.start(owner.nursery)
+        return job.run
+
+    def _open_session(self, scope: Owner, record: ConversationRecord, key: str) -> SessionActor:
+        (conversation, held), (start, prepared) = self._taken[record.id], self._plans[record.id]
+        left, start = _left(record), attrs.evolve(start, output=None, resuming=False)
+        session = SessionActor.open(scope, start, key, conversation)
+        self._shared.opened(session)
+        revision, turns = record.runs[-1].revision if record.runs else -1, session.turns
+        if record.in_flight:
+            session.go_on_from(revision, (), is_due=False)
+            job = self._open_run(turns, record, is_top=True)
+            assert job.recovered
+            session.begin_children, job.recovered.begin_children = (
+                job.recovered.begin_children,
+                None,
+            )
+            return session
+        session.go_on_from(revision, left.letters, is_due=left.is_due)
+        above = attrs.evolve(turns.inheritance, ceiling=prepared.ceiling, conversation_id=held.id)
+        if left.spending:
+            account = turns.new_account(session.hooks.run_id, start.profile, prepared.config)
+            _carry_over(account, left.spending, is_top=True)
+            above = attrs.evolve(above, account=account)
+        above = above if start.deps is None else attrs.evolve(above, deps=start.deps)
+        session.begin_children = self._open_children(turns.owner_of_children(above), record)
+        return session
+
+    def _open_run(self, owner: Owner, record: ConversationRecord, *, is_top: bool) -> RunJob:
+        (conversation, held), (start, prepared) = self._taken[record.id], self._plans[record.id]
+        left, lost = _left(record), record.runs[-1]
+        tools = prepared.config.toolbox.by_name
+        calls = [c for c in record.open_calls() if c.id in left.going_on and c.name in tools]
+        entries = (*record.entries, *record.closing_results(but_for={c.id for c in calls}))
+        # A resume is a new run, after the one that was lost. Otherwise that one itself goes on.
+        ended = attrs.evolve(record.as_lost().runs[-1], entries_after=len(entries))
+        runs = (*record.runs[:-1], ended) if start.after else record.runs
+        held.reset(
+            conversation, attrs.evolve(record, entries=entries, runs=runs, serial=held.serial)
+        )
+        conversation.reopen(calls)
+        conversation.scratch, conversation.last_ending = None, None
+        conversation.last_run = new_run_id() if start.after else lost.run_id
+        if len(entries) > lost.entries_before:
+            conversation.add(Notice(_RESTARTED))
+
+        job = owner.new_job(start, prepared, conversation.last_run, conversation)
+        job.run.began_at = job.context.began_at = lost.entries_before
+        job.task.revision, job.task.banked = lost.revision + 1, left.seconds_left
+        job.context.wrap_up_asked = left.is_wrapping_up
+        _carry_over(job.context.account, left.spending, is_top=is_top)
+        task = record.unsent_task
+        first = [each for each in left.letters if task and each.id == task.id]
+        owner.open_job(job, start, first)
+        for letter in [*left.letters, *([start.task] if start.task else [])]:
+            if letter not in first:
+                job.task.mailbox.put(letter, counted=letter is not start.task)
+        held.deferred = {each.id: Deferred(each, job.task.revision) for each in left.deferrals}
+        job.recover(recovered := Recovered({call: [] for call in calls}))
+        if start.profile.children:
+            job.children = children = owner.owner_below(job)
+            recovered.begin_children = self._open_children(children, record)
+            _match_up(job, recovered, children, left)
+        return job
+
+    def _open_children(
+        self, owner: Owner, parent: ConversationRecord
+    ) -> Callable[[trio.Nursery], None]:
+        jobs, children = [], _left(parent).children
+        self._taken[parent.id][1].origins = {c.run_id: c.origin for c in children if c.origin}
+        for child in children:
+            record = self._by_run.get(child.run_id)
+            if not (record and (profile := owner.profiles.get(record.subagent))):
+                continue
+            if record.id in self._plans and record.runs[-1].run_id == child.run_id:
+                jobs.append(job := self._open_run(owner, record, is_top=False))
+                run = job.run
+            elif stored := next(
+                (r for r in record.as_lost().runs if r.run_id == child.run_id and not r.in_flight),
+                None,
+            ):
+                owner.adopt(run := run_of(stored, profile, self._shared.load(record)[0]))
+            else:
+                continue
+            if child.is_recent:
+                owner.started[run] = child.is_collected
+            if child.is_observed:
+                owner.observe(child.run_id)
+
+        def begin(nursery: trio.Nursery) -> None:
+            owner.nursery = nursery
+            for each in jobs:
+                each.start(nursery)
+
+        return begin
+
+
+def _match_up(job: RunJob, recovered: Recovered, owner: Owner, left: Unfinished) -> None:
+    """Give each call that goes on its children, and tell the model of any others."""
+    calls, conversation = {call.id: call for call in recovered.calls}, job.run.conversation
+    untold: list[Run] = []
+    for child in left.children:
+        if not ((run := owner.runs.get(child.run_id)) and (origin := child.origin)):
+            continue
+        if call := calls.get(origin.call_id):
+            recovered.calls[call].append((origin.key, run))
+            continue
+        if origin.tie == Tie.CALL.name:
+            conversation.kept(Salvage, Salvage).enter(origin.key, run)
+        if child.is_recent and not child.is_collected:
+            untold.append(run)
+    if untold:
+        ended = {run: False for run in untold if run.outcome}
+        running = [run for run in untold if not run.outcome]
+        can_page = "read_subagent_result" in job.toolbox.by_name
+        conversation.add(Notice(fates.notice(ended, running, (), can_page)))
+        for run in ended:
+            owner.collect(run.run_id)
+
+
+def _carry_over(account: Account, spending: Spending | None, *, is_top: bool) -> None:
+    if spending:
+        own, subtree = (Usage(*attrs.astuple(each)) for each in (spending.own, spending.subtree))
+        account.carry_over(own, subtree, spending.starts, is_top=is_top)
+
+
+def _left(record: ConversationRecord) -> Unfinished:
+    if record.unfinished is None:
+        raise SubagentError(f"{record.id} was stored without what it needs to be recovered.")
+    return record.unfinished

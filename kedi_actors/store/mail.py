@@ -1,0 +1,124 @@
+"""The SQL by which other processes reach a conversation's holder: commands and decisions.
+
+A command is addressed to a conversation, not to a process. Its answer is committed along with what
+it changed, so after a takeover it has either been carried out once or is still there to be read.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from kedi_actors.store.tables import Tables, dump, key_of
+from kedi_actors.transcript import codec
+
+_TO = "JOIN kedi_conversations c ON c.id = conversation"
+
+
+class Command(NamedTuple):
+    id: str
+    conversation: str
+    body: Any
+
+
+class Sent(NamedTuple):
+    """What has become of one of our own commands."""
+
+    answer: Any
+    is_held: bool
+    is_unfinished: bool
+
+
+class Mail(NamedTuple):
+    commands: list[Command]
+    """For the conversations that we hold, oldest first."""
+    sent: dict[str, Sent]
+    decisions: dict[str, Any]
+
+
+def read(tables: Tables, *, has_sent: bool, has_deferred: bool) -> Mail:
+    db, ours = tables.db, "c.holder = ? AND c.held = 1"
+    commands = db.execute(
+        f"SELECT m.id, conversation, command, sender FROM kedi_commands m {_TO} "
+        f"WHERE {ours} AND answer IS NULL ORDER BY sent",
+        tables.me,
+    )
+    mail = Mail([], {}, {})
+    for key, to, body, sender in commands:
+        if tables.is_alive(sender):  # Otherwise nobody was told that it had been taken.
+            mail.commands.append(Command(key, to, codec.parse(body)))
+    if has_sent:
+        for key, answer, holder, held, unfinished in db.execute(
+            f"SELECT m.id, answer, holder, held, unfinished FROM kedi_commands m {_TO} "
+            "WHERE sender = ?",
+            tables.me,
+        ):
+            is_held = bool(answer or (held and tables.is_alive(holder)))
+            mail.sent[key] = Sent(answer and codec.parse(answer), is_held, bool(unfinished))
+    if has_deferred:
+        decided = db.execute(
+            f"SELECT a.id, decision FROM kedi_approvals a {_TO} "
+            f"WHERE {ours} AND decision IS NOT NULL",
+            tables.me,
+        )
+        mail.decisions.update({key: codec.parse(decision) for key, decision in decided})
+    return mail
+
+
+def send(tables: Tables, command: Command) -> None:
+    key, to, body = command
+    for (holder,) in tables.db.execute("SELECT holder FROM kedi_conversations WHERE id = ?", to):
+        tables.db.execute(
+            "INSERT INTO kedi_commands VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT (id) DO NOTHING",
+            *(key, to, tables.me, time.time(), dump(body)),
+        )
+        tables.db.wake(holder)
+
+
+def answer(tables: Tables, command_id: str, value: object) -> None:
+    db = tables.db
+    db.execute("UPDATE kedi_commands SET answer = ? WHERE id = ?", dump(value), command_id)
+    for (sender,) in db.execute("SELECT sender FROM kedi_commands WHERE id = ?", command_id):
+        db.wake(sender)
+
+
+def withdraw(tables: Tables, command: Command) -> bool:
+    """Returns whether it's certain that nobody has read it, or will."""
+    db = tables.db
+    for holder, held in db.execute(
+        f"SELECT holder, held FROM kedi_conversations WHERE id = ? {db.for_update}",
+        command.conversation,
+    ):
+        if held and tables.is_alive(holder):
+            return False
+    db.execute("DELETE FROM kedi_commands WHERE id = ? AND answer IS NULL", command.id)
+    return not db.execute("SELECT 1 FROM kedi_commands WHERE id = ?", command.id)
+
+
+def discard(tables: Tables, command_ids: Iterable[str]) -> None:
+    tables.db.execute_many("DELETE FROM kedi_commands WHERE id = ?", [[k] for k in command_ids])
+
+
+def approvals(tables: Tables, place: tuple[str | None, str | None] | None) -> dict[str, Any]:
+    """The undecided requests in the trees of a parent and owner, or else in all, oldest first."""
+    rows = tables.db.execute(
+        f"SELECT a.id, request, top.place FROM kedi_approvals a {_TO} "
+        "JOIN kedi_conversations top ON top.id = c.tree WHERE decision IS NULL "
+        f"{'AND top.place = ?' if place else ''} ORDER BY asked, a.id",
+        *([key_of(*place)] if place else []),
+    )
+    return {key: codec.parse(request) for key, request, _ in rows}
+
+
+def decide(tables: Tables, approval_id: str, decision: object) -> bool:
+    """Returns whether this very decision is the one that counts, so that it's safe to retry."""
+    db, written = tables.db, dump(decision)
+    undecided = "UPDATE kedi_approvals SET decision = ? WHERE id = ? AND decision IS NULL"
+    db.execute(undecided, written, approval_id)
+    holders = db.execute(
+        f"SELECT holder FROM kedi_approvals a {_TO} WHERE a.id = ? AND decision = ?",
+        approval_id,
+        written,
+    )
+    for (holder,) in holders:
+        db.wake(holder)
+    return bool(holders)

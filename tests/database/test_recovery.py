@@ -1,0 +1,219 @@
+import json
+
+import pytest
+import trio
+
+from kedi_actors import (
+    BudgetExceeded,
+    Profile,
+    RunLost,
+    SubagentError,
+    SubagentTimeout,
+    SubagentUsageLimits,
+    current_run,
+    tool,
+)
+from kedi_actors.testing import ScriptedModel, call
+from tests.database.workers import Bank, by_results, die, report, until, worker
+
+
+async def lost(runtime, profile, ready, *, then=None):
+    async with runtime.subagents(owner="ann", fail_closed=False) as agents:
+        job = await agents.start(profile, "Go.")
+        await until(ready)
+        if then:
+            await then(job)
+        await die(runtime)
+    return job.run_id
+
+
+async def recovered(runtime, **options):
+    async with runtime.subagents(owner="ann", recover=True, **options) as agents:
+        [job] = agents.tasks()
+        return await job.wait()
+
+
+def boss(below, name="boss", **options):
+    model = by_results(call("delegate_task", subagent=below, task="Pay."), report)
+    return Profile(name, model=model, subagents=[below], approval="allow", **options)
+
+
+async def test_a_finished_run_is_found_and_continued_by_another_worker(store):
+    profile = Profile("a", model=ScriptedModel(lambda request: "+".join(request.user_texts)))
+    first = await worker(store, profile).run("a", "One.", owner="ann")
+    async with worker(store, profile).subagents(owner="ann") as agents:
+        [job] = agents.tasks()
+        assert (await job.wait()).transcript == first.transcript
+        assert (await (await job.follow_up("Two.")).wait()).output == "One.+Two."
+    async with worker(store, profile).subagents(owner="bob") as agents:
+        assert agents.tasks() == []
+        with pytest.raises(SubagentError, match="not_authorized"):
+            await agents.restore(first.run_id)
+
+
+async def test_a_call_is_committed_before_it_runs_and_never_run_again(store):
+    bank = Bank()
+    run_id = await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
+    async with worker(store, bank.payer()).subagents(owner="ann") as agents:
+        [job] = agents.tasks()
+        with pytest.raises(RunLost):
+            await job.wait()
+        again = await job.resume()
+        assert "effects unknown" in (await again.wait()).output
+        with pytest.raises(SubagentError, match="can't be resumed"):
+            await job.resume()
+    assert (bank.paid, job.run_id, again.run_id != run_id) == ([5], run_id, True)
+
+
+@pytest.mark.parametrize("how", ["recover", "resume"])
+async def test_each_parent_waits_again_for_the_same_child(store, how):
+    bank = Bank()
+    profiles = boss("middle"), boss("payer", "middle"), bank.payer()
+    run_id = await lost(worker(store, *profiles), "boss", lambda: bank.paid)
+    if how == "recover":
+        result = await recovered(worker(store, *profiles))
+        assert result.run_id == run_id
+    else:
+        async with worker(store, *profiles).subagents(owner="ann") as agents:
+            result = await (await (await agents.restore(run_id)).resume()).wait()
+    assert "effects unknown" in result.output and bank.paid == [5]
+    assert [each.status for each in result.transcript.results] == ["completed"]
+    assert (result.usage.requests, result.usage.tool_calls) == (6, 3)
+
+
+async def test_waiting_messages_and_deps_reach_the_replacement(store):
+    bank = Bank()
+
+    @tool(risk="read_only")
+    def whose():
+        return current_run().deps
+
+    model = by_results(call("pay", amount=1), call("whose"), report)
+    profile = Profile("a", model=model, tools=[bank.pay, whose], approval="allow")
+    await lost(worker(store, profile), "a", lambda: bank.paid, then=lambda j: j.send("Hurry."))
+    assert (await recovered(worker(store, profile), deps="ours")).output.endswith("ours")
+    assert model.requests[-1].user_texts.count("Hurry.") == 1
+
+
+async def test_limits_are_not_renewed(store):
+    bank = Bank()
+    model = ScriptedModel(lambda request: call("pay", amount=1))
+    limits = SubagentUsageLimits(request_limit=2)
+    profile = Profile("a", model=model, tools=[bank.pay], approval="allow", limits=limits)
+    await lost(worker(store, profile), "a", lambda: bank.paid)
+    bank.open.set()
+    with pytest.raises(BudgetExceeded):
+        await recovered(worker(store, profile))
+    assert len(model.requests) == 2
+
+
+async def test_it_has_only_the_time_that_was_left(store):
+    bank = Bank()
+    model = ScriptedModel(lambda request: call("pay", amount=1))
+    hurried = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=1)
+    await lost(worker(store, hurried), "a", lambda: bank.paid)
+    patient = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=1000)
+    with trio.fail_after(10), pytest.raises(SubagentTimeout):
+        await recovered(worker(store, patient))
+
+
+async def test_a_workflow_goes_on_without_paying_twice_for_a_finished_child(store):
+    quick, slow = Bank(is_open=True), Bank()
+    code = '[await quick(task="1"), await slow(task="2")]'
+    model = by_results(call("run_workflow", code=code), report)
+    top = Profile(
+        "top", model=model, subagents=["quick", "slow"], workflow="dynamic", approval="allow"
+    )
+    profiles = top, quick.payer("quick"), slow.payer("slow")
+    await lost(worker(store, *profiles), "top", lambda: slow.paid)
+    output = (await recovered(worker(store, *profiles))).output
+    assert "paid 5" in output and "effects unknown" in output
+    assert (quick.paid, slow.paid) == ([5], [5])
+
+
+async def test_a_redirect_that_was_acknowledged_still_stops_the_children(store):
+    @tool(risk="read_only", library="trio")
+    async def dawdle():
+        entered.append(True)
+        with trio.CancelScope(shield=True):
+            await release.wait()
+
+    async def redirect(job):
+        await job.send("Stop that.", interrupt=True)
+
+    entered, release = [], trio.Event()
+    child = Profile("child", model=(its := by_results(call("dawdle"), report)), tools=[dawdle])
+    profiles = (top := boss("child")), child
+    async with (runtime := worker(store, *profiles)).subagents(
+        owner="ann", fail_closed=False
+    ) as agents:
+        job = await agents.start("boss", "Go.")
+        await until(lambda: entered)
+        await redirect(job)
+        await die(runtime)
+        release.set()
+    await recovered(worker(store, *profiles))
+    told = "\n".join(top.model.requests[-1].user_texts)
+    assert len(its.requests) == 1 and "Stop that." in told and "have ended" in told
+
+
+async def test_exactly_one_of_the_waiting_workers_takes_over(store):
+    bank = Bank()
+    runtimes = [worker(store, bank.payer()) for _ in range(2)]
+    async with (
+        runtimes[0].subagents(owner="ann", recover=True) as one,
+        runtimes[1].subagents(owner="ann", recover=True) as other,
+    ):
+        await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
+        await until(lambda: one.tasks() or other.tasks())
+        await (one.tasks() or other.tasks())[0].wait()
+        await trio.sleep(0.3)
+        assert len(one.tasks() + other.tasks()) == 1
+    assert bank.paid == [5]
+
+
+async def test_a_worker_that_has_lost_its_hold_starts_nothing_and_writes_nothing(store):
+    first, second = Bank(), Bank(is_open=True)
+
+    def profile(bank):
+        model = by_results(call("pay", amount=1), call("pay", amount=2), report)
+        return Profile("a", model=model, tools=[bank.pay], approval="allow")
+
+    async with (old := worker(store, profile(first))).subagents(owner="ann") as agents:
+        job = await agents.start("a", "Go.")
+        await until(lambda: first.paid)
+        [shared] = old._state.stored.values()
+        let_go = "UPDATE kedi_conversations SET held = 0"  # As if its lock had been dropped.
+        await shared.store().use(lambda tables: tables.db.execute(let_go), writes=True)
+        result = await recovered(worker(store, profile(second)))
+        first.open.set()
+        with pytest.raises(RunLost, match="taken over"):
+            await job.wait()
+        assert (await (await agents.attach(job.run_id)).wait()).transcript == result.transcript
+    assert (first.paid, second.paid) == ([1], [2])
+
+
+async def test_handing_over_lets_a_call_finish_and_loses_nothing(store):
+    bank = Bank()
+    profiles = boss("payer"), bank.payer()
+    async with worker(store, *profiles).subagents(owner="ann") as agents:
+        job = await agents.start("boss", "Go.")
+        await until(lambda: bank.paid)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agents.hand_over)
+            await trio.sleep(0.05)
+            bank.open.set()
+        with pytest.raises(RunLost, match="handed over"):
+            await job.wait()
+        result = await recovered(worker(store, *profiles))
+    assert (json.loads(result.output)["task_summary"], bank.paid) == ("paid 5", [5])
+
+
+async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store):
+    bank = Bank()
+    model = by_results(call("pay", amount=1), call("pay", amount=2), report)
+    profile = Profile("a", model=model, tools=[bank.pay], approval="allow")
+    await lost(worker(store, profile), "a", lambda: bank.paid)
+    async with worker(store, profile, cleanup_timeout=0.05).subagents(owner="ann", recover=True):
+        await until(lambda: len(bank.paid) == 2)
+    assert (await recovered(worker(store, profile))).output.count("effects unknown") == 2
