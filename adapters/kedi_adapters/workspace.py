@@ -151,7 +151,7 @@ class Workspace:
         rules |= {self.scratch / "home": "write", self.scratch / "tmp": "write", cwd: work}
 
         needed = {cwd, *added, *tools, *writable, *fixed}
-        secrets = credentials.known([cwd, *added]) | self._stored_state(private, needed)
+        secrets = credentials.known([cwd, *added]) | self._stored_state(private)
         if cwd in secrets:
             raise ProfileError(f"{cwd} holds credentials or stored state. Choose another cwd.")
         if not everything and self.right(home) != "deny":
@@ -162,13 +162,7 @@ class Workspace:
                     rules[path] = "deny"
         self._pin()
 
-    def _stored_state(self, private: Collection[Path], needed: set[Path]) -> set[Path]:
-        for folder in {path.parent for path in private}:
-            with suppress(OSError):
-                # Linux drops a mount from a file that is replaced, as the state file is on each
-                # save. One on its folder lasts, so that is hidden if it holds nothing else.
-                if folder not in needed and set(folder.iterdir()) <= set(private):
-                    return {folder}
+    def _stored_state(self, private: Collection[Path]) -> set[Path]:
         for path in private:
             if path.suffix == ".d" and path.with_suffix("") in private:
                 with suppress(OSError):  # Only what exists can be hidden.

@@ -91,6 +91,7 @@ class _Letter(NamedTuple):
     input: Input
     size: int
     """What it counts for. 0 for the task itself, which the limits don't apply to."""
+    is_redirect: bool
 
 
 @attrs.define(eq=False)
@@ -104,15 +105,16 @@ class Mailbox:
     _onward: "Mailbox | None" = None
     """While this is set, it holds all the letters."""
     _sealed: bool = False
-    _undelivered: tuple[str, ...] = ()
+    _undelivered: tuple[_Letter, ...] = ()
     _news: trio.Event | None = None
 
     def reference(self, sender: Sender | None = None) -> "Reference":
         """For the owner, or else for the child that `sender` names."""
         return Reference(self, sender)
 
-    def put(self, letter: Input, *, counted: bool = True) -> None:
-        self._held[letter.id] = _Letter(letter, text.size(letter.text) if counted else 0)
+    def put(self, letter: Input, *, counted: bool = True, is_redirect: bool = False) -> None:
+        size = text.size(letter.text) if counted else 0
+        self._held[letter.id] = _Letter(letter, size, is_redirect)
         self.admitted += 1
         self._hooks.input(letter.id, "admitted", self._recipient.revision)
         if self.on_letter:
@@ -135,11 +137,15 @@ class Mailbox:
 
     def close(self) -> None:
         """Refuse all further input, and report what was never delivered."""
-        self._sealed, self._undelivered = True, tuple(self._letters)
+        self._sealed, self._undelivered = True, tuple(self._letters.values())
         self._letters.clear()
-        for message_id in self._undelivered:
-            self._hooks.input(message_id, "undelivered", self._recipient.revision)
+        for letter in self._undelivered:
+            self._hooks.input(letter.input.id, "undelivered", self._recipient.revision)
         self.wake()
+
+    def unread_redirects(self) -> list[Input]:
+        """Once it has closed."""
+        return [letter.input for letter in self._undelivered if letter.is_redirect]
 
     def wake(self) -> None:
         """Wake the reader: a letter has come, or one of its children has ended."""
@@ -182,7 +188,7 @@ class Mailbox:
         if interrupt:  # First, so that the old attempt never sees the letter that supersedes it.
             recipient.redirect(keep_children)
         if letter:
-            self.put(letter)
+            self.put(letter, is_redirect=interrupt)
         status: Literal["queued", "interrupt_requested"]
         status = "interrupt_requested" if interrupt else "queued"
         return Receipt(status, None, letter.id if letter else None, run_id, recipient.revision)
@@ -249,4 +255,5 @@ class Reference:
         """Of a message that was admitted."""
         if message_id in self._mailbox._held:
             return "waiting"
-        return "undelivered" if message_id in self._mailbox._undelivered else "delivered"
+        is_left = any(each.input.id == message_id for each in self._mailbox._undelivered)
+        return "undelivered" if is_left else "delivered"

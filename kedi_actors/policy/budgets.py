@@ -67,6 +67,9 @@ class Account:
     _starts: int = 0
     _last: tuple[int, int, float] = (0, 0, 0)
     """The input tokens, output tokens and cost of its last response."""
+    _last_calls: int = 0
+    _usual_calls: int = 1
+    """The smaller of its last two batches of calls."""
     _own: _Tally = attrs.Factory(_Tally)
     _subtree: _Tally = attrs.Factory(_Tally)
     _tallies: tuple[_Tally, ...] = attrs.field(init=False)
@@ -134,7 +137,7 @@ class Account:
         self._check_tokens(needed=1)
 
     def is_at_last_request(self) -> bool:
-        """Whether a limit would refuse a tool call after the next request, or another request.
+        """Whether a limit would refuse its usual calls after the next request, or another one.
 
         Tokens are known only afterwards, so the next two are taken to cost what the last one did.
         """
@@ -144,7 +147,7 @@ class Account:
             total = used.input_tokens + used.output_tokens + 2 * (last[0] + last[1])
             if (
                 _over(bound.request_limit, used.requests + 2)
-                or _over(bound.tool_calls_limit, used.tool_calls + 1)
+                or _over(bound.tool_calls_limit, used.tool_calls + self._usual_calls)
                 or _over(bound.total_tokens_limit, total)
                 or (
                     isinstance(bound, RunBudget)
@@ -171,6 +174,7 @@ class Account:
             self._check("tool_calls_limit", budget, used.tool_calls + calls)
         for tally in self._tallies:
             tally.tool_calls += calls
+        self._usual_calls, self._last_calls = max(min(calls, self._last_calls), 1), calls
 
     def record_tokens(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
         """Charge a response, then raise if it went over a limit."""

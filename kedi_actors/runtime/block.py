@@ -52,7 +52,7 @@ def _stored_runs(state: RuntimeState, services: Services) -> "StoredRuns":
     from kedi_actors.runtime.stored import FileRuns
 
     assert state.state_path
-    return FileRuns(services, state.state_path, state.state_retention)
+    return FileRuns(services, state.state_path, state.state_retention, state.has_shell)
 
 
 @attrs.define(slots=False)

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -12,7 +13,7 @@ from kedi_actors.actors.lifecycle import Tie
 from kedi_actors.actors.mailbox import Mailbox, letter_of
 from kedi_actors.actors.task import Task
 from kedi_actors.bridge.host import Host
-from kedi_actors.errors import CapabilityError, KediError, ProfileError, ScopeClosed
+from kedi_actors.errors import CapabilityError, KediError, ProfileError, ScopeClosed, SubagentError
 from kedi_actors.loop.attempt_view import Fence
 from kedi_actors.loop.context import Connection, RunContext
 from kedi_actors.loop.conversation import Conversation
@@ -124,6 +125,12 @@ class Owner:
         run = await self.start(Start(profile, task_of(task), output, earlier, tie=tie))
         self.started[run] = False
         return run
+
+    async def recall(self, run_id: str) -> None:
+        if self.stored:
+            with suppress(SubagentError, ProfileError):
+                run = await self.stored.restore(run_id, self.place, self.find_profile, None)
+                self.runs.setdefault(run_id, run)
 
     async def start(self, start: Start) -> Run:
         """Cancellation means that nothing started. A refusal costs no budget."""

@@ -241,6 +241,7 @@ def _resolve(
     if local := backends.stand_in(model):
         backend, model = backend.with_stand_in(local), local
     can, instructions = backend.capabilities, profile.instructions
+    state.has_shell |= backend.has_shell
     own = [HostTool(fn) for fn in profile.tools]
     tools: list[Tool] = [*own]
     skill_paths: tuple[Path, ...] = ()

@@ -52,6 +52,7 @@ from kedi_actors.transcript import Notice, Reply, ToolCall, ToolResult, Transcri
 from kedi_actors.usage import Usage
 
 _endings = itertools.count(1)
+_UNREAD_REDIRECT = "You were stopped before you could read this redirect, which still stands:\n"
 
 
 def new_run_id() -> str:
@@ -402,6 +403,9 @@ class RunJob:
             state.stragglers.adopt(work)
         run.last_revision, run.last_usage, run.ended_as = revision, usage, next(_endings)
         if isinstance(ending, KediError):
+            # Or a resume would go on with the very plan that was called off.
+            for letter in self.task.mailbox.unread_redirects():
+                conversation.add(Notice(f"{_UNREAD_REDIRECT}{letter.text}"))
             ending.transcript, run.outcome = conversation.transcript, ending
             conversation.end_run(run.run_id, type(ending).__name__)
         else:

@@ -61,6 +61,8 @@ class RuntimeState:
     state_path: Path | None = None
     state_retention: float | None = None
     database: "Database | None" = None
+    has_shell: bool = False
+    """Whether any of its agents has one."""
     stored: weakref.WeakKeyDictionary[Host, Any] = attrs.Factory(weakref.WeakKeyDictionary)
     """The `StoredRuns` of each host."""
     sessions: dict[Hashable, Any] = attrs.Factory(dict)

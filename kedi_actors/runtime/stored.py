@@ -250,9 +250,11 @@ class StoredRuns(abc.ABC):
 
 
 class FileRuns(StoredRuns):
-    def __init__(self, services: Services, path: Path, retention: float | None) -> None:
+    def __init__(
+        self, services: Services, path: Path, retention: float | None, hidden: bool
+    ) -> None:
         super().__init__(services)
-        self._path, self._retention = path, retention
+        self._options = path, retention, hidden
 
     async def serve_store(self, started: Callable[[Store], None]) -> None:
-        await FileStore(self._path, self._retention).serve(started)
+        await FileStore(*self._options).serve(started)

@@ -39,7 +39,12 @@ def read(path: Path, run_id: str | None = None) -> Iterator[ConversationRecord]:
 class StateFile:
     """One thread at a time may call its methods. They raise `StateError`."""
 
-    def __init__(self, path: Path, retention: float | None = None) -> None:
+    def __init__(self, path: Path, retention: float | None = None, hidden: bool = False) -> None:
+        """If `hidden`, the file is emptied as it opens, and all goes to the archive.
+
+        That is for agents with a shell, whose sandbox hides a file only until it's replaced.
+        """
+        self._hidden = hidden
         self._path, self._archive, self._retention = path, Archive(path), retention
         # Under the lock one name will do, so killed writers can't leave a trail of files.
         self._temporary = Path(f"{path}.tmp")
@@ -66,7 +71,10 @@ class StateFile:
             self._held = {each.id: Encoded.of(each.as_lost()) for each in contents.conversations}
             if contents.version_1:  # Until the last step, the file is as it was.
                 self._archive.back_up(contents.version_1)
+            if contents.version_1 or self._hidden:
                 self._write(self._held)
+            if self._hidden:
+                disk.replace(self._path, records.document([]), self._temporary)
         self.apply([])
 
     def close(self) -> None:
@@ -133,6 +141,10 @@ class StateFile:
         return bool(expired)
 
     def _write(self, held: dict[str, Encoded]) -> None:
+        if self._hidden:
+            self._archive.add(held.values())
+            self._held = {}
+            return
         idle = [each for each in held.values() if not each.record.in_flight]
         size, moved = sum(each.size for each in idle), dict[str, Encoded]()
         if len(idle) > MAX_IDLE or size > MAX_IDLE_BYTES:

@@ -41,8 +41,8 @@ class _Batch:
 
 
 class FileStore:
-    def __init__(self, path: Path, retention: float | None = None) -> None:
-        self._file = StateFile(path, retention)
+    def __init__(self, path: Path, retention: float | None = None, hidden: bool = False) -> None:
+        self._file = StateFile(path, retention, hidden)
         self._using_file = trio.StrictFIFOLock()
         self._next, self._writing = _Batch(), _Batch()
         self._refused: dict[str, str] = {}

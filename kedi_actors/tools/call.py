@@ -73,6 +73,9 @@ class Children(Protocol):
         self, subagent: str, task: str, output: Output | None, tie: Tie, after: str | None = None
     ) -> Child: ...
 
+    async def recall(self, run_id: str) -> None:
+        """Add one from before a restart to `runs`, if it's stored for this profile and owner."""
+
     def collect(self, run_id: str) -> None:
         """The model has been given this one's outcome."""
 

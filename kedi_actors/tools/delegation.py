@@ -19,6 +19,7 @@ from kedi_actors.schemas import output_for
 from kedi_actors.tools import pages
 from kedi_actors.tools.builtin import Builtin, builtin
 from kedi_actors.tools.call import Call, Child
+from kedi_actors.transcript import Notice, ToolResult
 
 ERROR_BYTES = 2048
 WORK_BYTES = 4096
@@ -102,6 +103,9 @@ async def read_subagent_result(
     call: Call, run_id: str, offset: Annotated[int, Field(ge=0)] = 0
 ) -> Reply:
     """Page through a long result, or a stopped run's work."""
+    children = call.context.children
+    if children and run_id not in children.runs and _was_told_of(call, run_id):
+        await children.recall(run_id)
     child = _child(call, run_id)
     if child.outcome is None:
         raise SubagentError(f"{child.name} has no result: it is {child.status}.", run_id)
@@ -151,6 +155,16 @@ def _child(call: Call, run_id: str) -> Child:
     raise SubagentError(
         f"not_authorized: {run_id!r} is not a run that you started for your current task. "
         "list_subagents shows those."
+    )
+
+
+def _was_told_of(call: Call, run_id: str) -> bool:
+    """By the runtime. Inside any text that it quotes, these quotation marks would be escaped."""
+    ours = ("delegate_task", "continue_subagent", "wait_subagent")
+    return any(
+        f'{{"run_id": {text.json_line(run_id)}' in each.text
+        for each in call.context.conversation.entries
+        if isinstance(each, Notice) or (isinstance(each, ToolResult) and each.tool_name in ours)
     )
 
 

@@ -190,3 +190,16 @@ async def test_a_history_is_copied_so_that_a_conversation_can_fork():
 async def test_a_history_that_is_not_a_transcript_is_refused(history):
     with pytest.raises(ProfileError, match="history must be a Transcript"):
         await worker("Done.")[0].run("worker", "Go.", history=history)
+
+
+async def test_a_redirect_that_was_never_read_still_calls_off_the_old_plan(autojump_clock):
+    park = Park(cleanup=60)
+    runtime, model = worker(call("park"), "Stopped.", tools=[park.tool])
+    async with runtime.subagents() as agents:
+        job = await agents.start("worker", "Pay everyone.")
+        await settle()
+        await job.send("Stop paying.", interrupt=True)
+        with pytest.raises(CleanupTimeout):
+            await job.wait()
+        await (await job.resume()).wait()
+    assert any(text.endswith("Stop paying.") for text in model.requests[-1].user_texts)

@@ -118,3 +118,10 @@ async def test_an_answer_that_late_input_makes_fail_stays_readable(autojump_cloc
         with pytest.raises(BudgetExceeded) as caught:
             await job.wait()
     assert caught.value.transcript.last_answer == "The finished report."
+
+
+async def test_a_model_that_calls_in_batches_is_told_while_another_would_not_fit(autojump_clock):
+    model = ScriptedModel(lambda request: "Enough." if is_told(request) else [call("look")] * 5)
+    limits = SubagentUsageLimits(tool_calls_limit=16)
+    result = await scripted(Profile("a", model=model, tools=[look], limits=limits)).run("a", "Go.")
+    assert (result.wrapped_up, result.usage.tool_calls) == (True, 15)

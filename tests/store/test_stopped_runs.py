@@ -1,16 +1,17 @@
 """What a stopped or lost run had finished is stored, and it can be resumed after a restart."""
 
 import gc
+import re
 import shutil
 import weakref
 
 import pytest
 import trio
 
-from kedi_actors import CleanupTimeout, InvalidResult, RunLost, SubagentCancelled, tool
+from kedi_actors import CleanupTimeout, InvalidResult, Profile, RunLost, SubagentCancelled, tool
 from kedi_actors.store import file, writer
-from kedi_actors.testing import call, result
-from tests.actors.tools import Block, Park, settle, stragglers_gone, worker
+from kedi_actors.testing import ScriptedModel, call, result
+from tests.actors.tools import Block, Park, scripted, settle, stragglers_gone, worker
 from tests.store.fixtures import App
 
 
@@ -145,3 +146,23 @@ async def test_an_open_store_keeps_no_conversation_that_nobody_holds(path):
         del job, agents
         gc.collect()
         assert conversation() is None
+
+
+async def test_after_a_restart_a_parent_pages_through_its_own_stopped_child_only(tmp_path):
+    def scope(*steps):
+        middle = Profile("middle", model=ScriptedModel(*steps), subagents=["leaf"])
+        leaf = Profile("leaf", model=park_model, tools=[park.tool])
+        profiles = Profile("top", subagents=["middle"]), middle, leaf
+        runtime = scripted(*profiles, subagent_state_path=tmp_path / "state.json")
+        return runtime.subagents("top", owner="ann", fail_closed=False)
+
+    park, park_model = Park(), ScriptedModel(call("park"))
+    async with scope(call("delegate_task", subagent="leaf", task="Dig.")) as agents:
+        job = await agents.start("middle", "Go.")
+        await park_model.received(1)
+        await job.cancel()
+    [leaf_id] = re.findall(r"started (run_\w+)", str(job.transcript))
+    async with scope(call("read_subagent_result", run_id=leaf_id), "Read.") as agents:
+        resumed, stranger = await agents.tasks()[0].resume(), await agents.start("middle", leaf_id)
+        assert "Dig." in (await resumed.wait()).transcript.results[-1].text
+        assert "not_authorized" in (await stranger.wait()).transcript.results[-1].text

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from kedi_actors import ProfileError, SubagentFailed
+from kedi_actors.store import file
 from tests.adapters.harnesses.fixtures import appeared, names, plant
 from tests.conformance.fixtures import TASK
 from tests.model_server import Call, Hold
@@ -29,7 +30,7 @@ async def store_an_answer(scenario, state):
     scenario.profile("other", CANARY, adapter="direct", model="openai-chat:gpt-4o-mini")
     async with scenario.scope(subagent_state_path=state) as agents:
         await (await agents.start("other", TASK)).wait()
-    assert CANARY in state.read_text()
+    assert CANARY in str(list(file.read(state)))
 
 
 @pytest.mark.parametrize("sandbox", ["read-only", None])
@@ -89,8 +90,8 @@ async def test_stored_state_in_the_cwd_stays_hidden(scenario, project, name, san
     assert "1,2" in seen[0]
     assert "ANSWER = 41" in seen[1]
     assert CANARY not in str(seen)
-    assert CANARY in state.read_text()
-    assert names(project / f"{name}.d") == ["old.json"]
+    assert CANARY in str(list(file.read(state)))
+    assert "old.json" in names(project / f"{name}.d")
 
 
 @pytest.mark.parametrize("name", ["state.json", "runs/state.json"])
@@ -102,22 +103,21 @@ async def test_what_is_first_stored_while_it_works_is_hidden_too(scenario, proje
         job = await agents.start("coder", TASK)
         await waiting.reached()
         await (await agents.start("other", TASK)).wait()
-        assert CANARY in state.read_text()
+        assert CANARY in str(list(file.read(state)))
         waiting.release()
         await job.wait()
     assert "searched" in script.requests[-1].results[0].text
     assert CANARY not in script.requests[-1].text
 
 
-async def test_state_in_its_own_folder_is_hidden_from_a_command_that_outlasts_a_save(
-    scenario, project
-):
+@pytest.mark.parametrize("name", ["state.json", "runs/state.json"])
+async def test_state_is_hidden_from_a_command_that_outlasts_a_save(scenario, project, name):
     command = f"touch started; until [ -e saved ]; do sleep 0.02; done; {SEARCH}"
     script = scenario.profile(
         "coder", scenario.shell(command), "No.", cwd=project, approval="allow"
     )
     scenario.profile("other", CANARY, adapter="direct", model="openai-chat:gpt-4o-mini")
-    async with scenario.scope(subagent_state_path=project / "runs/state.json") as agents:
+    async with scenario.scope(subagent_state_path=project / name) as agents:
         job = await agents.start("coder", TASK)
         await appeared(project / "started")
         await (await agents.start("other", TASK)).wait()
