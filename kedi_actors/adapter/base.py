@@ -147,7 +147,7 @@ class _StandIn(Adapter):
 
     def __init__(self, adapter: Backend, model: Backend) -> None:
         self.name, self.capabilities, self._model = adapter.name, adapter.capabilities, model
-        self.manages_context = model.manages_context
+        self.manages_context, self.effort_setting = model.manages_context, adapter.effort_setting
         self.has_shell, self.uses_result_tool = adapter.has_shell, model.uses_result_tool
 
     @property

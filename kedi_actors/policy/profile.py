@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import attrs
 
@@ -18,6 +18,9 @@ T = TypeVar("T")
 Sandbox: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOXES: tuple[Sandbox, ...] = ("read-only", "workspace-write", "danger-full-access")
 """Narrowest first."""
+
+Effort: TypeAlias = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS = get_args(Effort)
 
 _NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 
@@ -82,6 +85,7 @@ class Profile:
     description: str = attrs.field(default="", kw_only=True)
     adapter: object = attrs.field(default=None, kw_only=True)
     model: object = attrs.field(default=None, kw_only=True)
+    effort: Effort | None = attrs.field(default=None, kw_only=True)
     instructions: str = attrs.field(default="", kw_only=True)
     settings: Mapping[str, Any] = attrs.field(default=None, kw_only=True, converter=_frozen)
     tools: tuple[Any, ...] = attrs.field(default=(), kw_only=True, converter=_functions)
@@ -114,6 +118,7 @@ class Profile:
         where = f"Profile {self.name!r}:"
         for field, valid, wanted in (
             ("description", isinstance(self.description, str), "text"),
+            ("effort", self.effort in (None, *EFFORTS), f"one of {', '.join(EFFORTS)}"),
             ("instructions", isinstance(self.instructions, str), "text"),
             ("skills", all(map(is_path, self.skills)), "paths of folders"),
             ("subagents", all(isinstance(name, str) for name in self.subagents), "profile names"),

@@ -34,6 +34,8 @@ class Backend(abc.ABC):
     """Whether it runs an application's agent, with tools of its own. Turns then have `own`."""
     output_type: object = None
     """That agent's, for a profile that names none."""
+    effort_setting: str | None = None
+    """The key of `settings` under which it gets a profile's `effort`. None if it has no effort."""
     has_shell = False
     """Whether its agent can run commands here, and so is told where a skill's scripts are."""
     manages_context = False

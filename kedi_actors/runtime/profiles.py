@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 import attrs
 import trio
@@ -196,6 +197,7 @@ class ResolvedProfile:
             (profile.subagents, can.supports_subagents, "delegate to subagents"),
             (self.output, can.supports_structured_results, "give structured results"),
             (has_model, self.backend.takes_model, "choose a model or its settings"),
+            (profile.effort, self.backend.effort_setting, "set a reasoning effort"),
             (budget and budget.cost_usd, can.supports_token_limits, "keep to a cost_usd cap"),
         ):
             if asked and not supported:
@@ -264,6 +266,9 @@ def _resolve(
     toolbox = Toolbox(
         tuple(tools), instructions, named, backend.uses_result_tool, native.gate, agent_tool.run
     )
+    settings = profile.settings
+    if profile.effort and backend.effort_setting:
+        settings = MappingProxyType({backend.effort_setting: profile.effort, **settings})
     return ResolvedProfile(
         profile=profile,
         backend=backend,
@@ -271,7 +276,7 @@ def _resolve(
             profile=profile.name,
             model=model,
             instructions=instructions,
-            settings=profile.settings,
+            settings=settings,
             bodies={tool.spec.name: tool.body for tool in own},
             private_paths=state.private_paths,
             skill_paths=skill_paths,

@@ -121,6 +121,7 @@ class LocalModel(ModelAdapter):
     """A model with no provider. It goes wherever a model does, and takes the SDK's place."""
 
     name = "scripted"
+    effort_setting = "effort"
     library = "trio"
     uses_result_tool = False
     capabilities = Capabilities(supports_attachments=True, supports_streaming=True)

@@ -15,6 +15,7 @@ class ClaudeAdapter(AgentAdapter):
     """Runs the SDK's own copy of Claude Code, with its shell and file tools under the ceiling."""
 
     name = extra = "claude"
+    effort_setting = "effort"
     library = "trio"
     capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     has_shell = True

@@ -21,6 +21,7 @@ class CodexAdapter(AgentAdapter):
     """
 
     name = extra = "codex"
+    effort_setting = "model_reasoning_effort"
     library = "trio"
     capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
     has_shell = True

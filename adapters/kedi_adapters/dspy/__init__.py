@@ -10,6 +10,7 @@ class DSPyAdapter(ModelAdapter):
     """Runs a tool loop on a `dspy.LM`, on asyncio. `model` is a name or such an LM."""
 
     name = extra = "dspy"
+    effort_setting = "reasoning_effort"
     library = "trio"  # The SDK is loaded from Trio, and only each request crosses to asyncio.
     capabilities = Capabilities(
         supports_background=False, supports_live_input=False, supports_stream_events=False

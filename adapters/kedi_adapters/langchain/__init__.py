@@ -10,6 +10,7 @@ class LangChainAdapter(AgentAdapter):
 
     name = extra = "langchain"
     capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
+    effort_setting = "reasoning_effort"
     library = "trio"  # The SDK is loaded from Trio, and only the graph crosses to asyncio.
 
     def identify(self, model: object) -> ModelName | None:

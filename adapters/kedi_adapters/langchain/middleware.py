@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage, SystemMessage
 
 from kedi_actors.adapter import Reply, Request, ToolSpec, Turn
 from kedi_adapters.langchain import errors, messages
-from kedi_adapters.langchain.models import is_anthropic
+from kedi_adapters.langchain.models import is_anthropic, is_ollama
 from kedi_adapters.langchain.streaming import Reader
 
 _ALWAYS_OFF = ("max_retries", "stream")
@@ -86,9 +86,12 @@ def _carrying(request: ModelRequest[Any], ours: Request) -> ModelRequest[Any]:
     settings.pop("tool_choice", None)
     choice = chosen.get("tool_choice", "any" if ours.must_call else None)
     system: Any = ours.instructions
+    if is_ollama(model) and "reasoning_effort" in settings:
+        settings.setdefault("reasoning", settings.pop("reasoning_effort"))
     if is_anthropic(model):
         thinking = chosen.get("thinking", getattr(model, "thinking", None)) or {}
-        if "tool_choice" not in chosen and thinking.get("type", "disabled") != "disabled":
+        default = "adaptive" if "reasoning_effort" in chosen else "disabled"
+        if "tool_choice" not in chosen and thinking.get("type", default) != "disabled":
             choice = None  # Anthropic forces no call on a model that thinks.
         if "cache_control" not in chosen:
             # One mark moves with the end of the history. The other serves every run of a profile.

@@ -25,6 +25,7 @@ class _OnPydanticAI(Adapter):
     """Both keep the same data in a reply, so either sends back the other's reasoning."""
 
     capabilities = Capabilities(supports_attachments=True, supports_streaming=True)
+    effort_setting = "effort"
 
     @property
     def format(self) -> str:

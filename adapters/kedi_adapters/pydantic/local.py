@@ -38,7 +38,7 @@ asking: contextvars.ContextVar[Request] = contextvars.ContextVar("kedi_asking")
 
 class Local(Model):
     def __init__(self, model: ModelAdapter, connection: Any) -> None:
-        super().__init__()
+        super().__init__(profile={"supports_thinking": True})  # It stands in for any model.
         self._model, self._connection = model, connection
 
     @property

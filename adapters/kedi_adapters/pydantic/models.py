@@ -53,6 +53,14 @@ class OpenModel:
         settings, inner = dict(setup.settings), list(_innermost(model))
         if any(each.provider and "max_retries" not in each.unsupported_settings for each in inner):
             settings["max_retries"] = 0  # The runtime retries, so that every try is counted.
+        if effort := settings.pop("effort", None):
+            if not any(map(_thinks, inner)):  # Pydantic AI would drop the setting without a word.
+                raise ProfileError(
+                    f"Profile {setup.profile!r} has an effort, but Pydantic AI knows of none for "
+                    f"{model.model_name!r}. Drop it, or use the provider's own setting, such as "
+                    "openai_reasoning_effort."
+                )
+            settings.setdefault("thinking", effort)
         choices = [{**(each.settings or {}), **settings}.get("tool_choice") for each in inner]
         clients = bedrock.clients(inner)
         return cls(
@@ -154,6 +162,10 @@ def _can_stream(model: Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not Model.request_stream
+
+
+def _thinks(model: Model) -> bool:
+    return any(model.profile.get(key) for key in ("supports_thinking", "thinking_always_enabled"))
 
 
 def _innermost(model: Model) -> Iterator[Model]:

@@ -83,6 +83,7 @@ class RemoteAdapter(AgentAdapter):
         self.inner, self.capabilities = inner, inner.capabilities
         self.takes_model, self.has_shell = inner.takes_model, inner.has_shell
         self.uses_result_tool, self.manages_context = inner.uses_result_tool, inner.manages_context
+        self.effort_setting = inner.effort_setting
 
     def _pack_profile(self, setup: Setup) -> bytes:
         inner, setup = copy.copy(self.inner), attrs.evolve(setup, settings=dict(setup.settings))

@@ -154,7 +154,7 @@ def test_it_works_alone_under_asyncio(server):
 
 
 async def test_settings_reach_the_request(scenario):
-    script = scenario.profile("reviewer", "Fine.", settings={"max_tokens": 2000, "effort": "low"})
+    script = scenario.profile("reviewer", "Fine.", settings={"max_tokens": 2000}, effort="low")
     await scenario.run("reviewer")
     body = script.requests[0].body
     assert (body["max_tokens"], body["output_config"]["effort"]) == (2000, "low")

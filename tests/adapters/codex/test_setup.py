@@ -54,7 +54,7 @@ async def test_nothing_of_the_users_or_the_projects_leaks_in(scenario, cwd, tmp_
 
 @pytest.mark.parametrize("model", [SCRIPTING, UNKNOWN, "gpt-6-astra"])
 async def test_codex_offers_no_subagents_and_no_search(scenario, model):
-    script = scenario.profile("coder", "Done.", settings={"model_reasoning_effort": "high"})
+    script = scenario.profile("coder", "Done.", effort="high")
     await scenario.run("coder")
     [request] = script.requests
     for name in ("spawn_agent", "web_search", "view_image"):

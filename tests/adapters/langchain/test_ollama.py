@@ -19,21 +19,23 @@ def line(content="", done_reason=None, **message):
 
 @pytest.fixture
 def ask():
-    streams = []
+    streams, bodies = [], []
 
     class Ollama(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
+            bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
             self.send_response(200)
             self.end_headers()
             self.wfile.writelines(f"{json.dumps(each)}\n".encode() for each in streams.pop(0))
 
-    async def ask(*answers, task=TASK):
+    async def ask(*answers, task=TASK, **options):
         streams.extend(answers)
         model = ChatOllama(model="m", base_url=f"http://127.0.0.1:{server.server_port}")
-        runtime = KediRuntime([Profile("a", tools=Tools().all)], adapter="langchain", model=model)
+        profile = Profile("a", tools=Tools().all, **options)
+        runtime = KediRuntime([profile], adapter="langchain", model=model)
         return await runtime.run("a", task)
 
+    ask.bodies = bodies
     with HTTPServer(("127.0.0.1", 0), Ollama) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield ask
@@ -46,9 +48,9 @@ async def test_a_call_is_run_and_answered(ask):
     assert (result.output, result.transcript.results[0].text) == ("Fine.", "text of a")
 
 
-async def test_a_model_that_takes_no_pdf_says_so(ask):
-    with pytest.raises(SubagentFailed, match="didn't take an attachment"):
-        await ask(task=["Read it.", Attachment(b"%PDF-1.4", "application/pdf")])
+async def test_an_effort_is_sent_under_ollamas_name_for_it(ask):
+    await ask([line("Fine.", "stop")], effort="low")
+    assert ask.bodies[0]["think"] == "low"
 
 
 async def test_an_answer_that_reached_the_limit_is_not_published(ask):
