@@ -7,6 +7,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from kedi_actors.cli import escapes
+from kedi_actors.lang.directives import BUDGET_KEYS
 from kedi_actors.lang.program import Program
 from kedi_actors.policy.profile import Profile
 from kedi_actors.text import harmless
@@ -29,7 +30,14 @@ def draw(program: Program) -> Group:
         pending += [(node, child) for child in reversed(profiles[name].subagents)]
     inputs = escapes.line(", ".join(program._inputs))
     verdict = f"The program is valid. It needs --var for: {inputs}" if inputs else ""
-    return Group(*top.children, *_servers(program), Text(verdict or "The program is valid."))
+    last = Text(verdict or "The program is valid.")
+    return Group(*top.children, *_budget(program), *_servers(program), last)
+
+
+def _budget(program: Program) -> Iterator[Text]:
+    if (budget := program._roster.budget) and isinstance(limits := budget.value, dict):
+        given = [f"{key} {limits[field]}" for key, field in BUDGET_KEYS.items() if field in limits]
+        yield Text.assemble(("Budget: ", "bold"), ", ".join(given))
 
 
 def _servers(program: Program) -> Iterator[Text]:
@@ -43,6 +51,8 @@ def _label(profile: Profile, program: Program) -> Text:
     facts = [
         program._profiles[profile.name].backend.name,
         profile.model or "no model",
+        profile.effort and f"effort {profile.effort}",
+        profile.output_type and f"output {program._roster.written(profile.name, 'output_type')}",
         profile.max_agents is not None and f"max_agents {profile.max_agents}",
     ]
     label = Text.assemble(

@@ -42,15 +42,17 @@ def split(lines: list[Line]) -> list[Block]:
                 f"This is indented less than line {lines[0].span.number}, which begins its block.",
                 "Line the two up, using the same spaces or tabs.",
             )
-        if depth or (blocks and blocks[-1].span.text.startswith(">>") and _is_prose(span)):
+        if depth or (blocks and _continues(blocks[-1].span, span)):
             blocks[-1].body.append(line)
         else:
             blocks.append(Block(line))
     return blocks
 
 
-def _is_prose(span: Span) -> bool:
-    return not (span.match(BINDING) or span.match(_OTHER_STATEMENT))
+def _continues(head: Span, span: Span) -> bool:
+    if head.text.startswith(">>"):
+        return not (span.match(BINDING) or span.match(_OTHER_STATEMENT))
+    return head.text.startswith("~") and span.text.startswith(")")
 
 
 def word(value: Span, usage: str) -> Span:

@@ -14,6 +14,16 @@ class Captures(SimpleNamespace):
     """One attribute for each capture. It has no others, so no name can clash."""
 
 
+def typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    """The type of a dict that has just these keys."""
+    # Imported here because `import kedi_actors` shouldn't have to wait for pydantic.
+    import pydantic
+    from typing_extensions import TypedDict
+
+    shape = TypedDict(name, fields)  # type: ignore[misc]
+    return pydantic.with_config(pydantic.ConfigDict(extra="forbid", allow_inf_nan=False))(shape)
+
+
 def output_of(template: Template) -> Output | None:
     """None for a template without captures, which asks for text."""
     fields: dict[str, Any] = {}
@@ -25,16 +35,12 @@ def output_of(template: Template) -> Output | None:
     if not fields:
         return None
 
-    # Imported here because `import kedi_actors` shouldn't have to wait for pydantic.
     import pydantic
-    from typing_extensions import TypedDict
 
-    shape = TypedDict("Captures", fields)  # type: ignore[misc]
-    config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     try:
         return output_for(
             Annotated[
-                pydantic.with_config(config)(shape),
+                typed_dict("Captures", fields),
                 pydantic.AfterValidator(lambda values: Captures(**values)),
                 pydantic.PlainSerializer(lambda captures: vars(captures)),
             ],

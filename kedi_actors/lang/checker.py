@@ -1,11 +1,12 @@
 """Follows every name through the steps, so that a mistake is found before any model is paid.
 
-A program has no branches, so one pass in order knows what each name holds. Its shape is a dict of
+A program has no conditions, so one pass in order knows what each name holds. Its shape is a dict of
 shapes for a value with fixed fields, and otherwise a type, which is `Any` if it isn't known.
 """
 
 from collections.abc import Mapping
-from typing import Any, get_args, get_origin
+from contextlib import suppress
+from typing import Any, get_args, get_origin, get_type_hints
 
 import attrs
 
@@ -14,7 +15,7 @@ from kedi_actors.lang.names import Name, normal
 from kedi_actors.lang.parser import Script
 from kedi_actors.lang.roster import Roster
 from kedi_actors.lang.span import Span
-from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start, Step
+from kedi_actors.lang.steps import Ask, Assign, Await, Group, Return, Send, Show, Start, Step
 from kedi_actors.lang.templates import Template, lookalikes
 from kedi_actors.policy.graph import suggest
 from kedi_actors.policy.limits import MAX_STARTS
@@ -41,7 +42,7 @@ def check(script: Script, roster: Roster, host: Mapping[str, object]) -> dict[st
             raise at.error(
                 f"{name!r} is a tool, which only a model can call.", f"Write: > use: {name}"
             )
-    _check_instructions(script, {*checker.shapes, *checker.inputs})
+    _check_instructions(script, {*checker.shapes, *checker.inputs, *checker.private})
     return checker.inputs
 
 
@@ -65,16 +66,19 @@ class _Checker:
     shapes: dict[str, Any] = attrs.Factory(dict)
     inputs: dict[str, Span] = attrs.Factory(dict)
     running: dict[str, Start] = attrs.Factory(dict)
+    private: dict[str, Name] = attrs.Factory(dict)
+    """What the branches of task groups have set, which no step outside them can read."""
     _tasks: dict[str, Start] = attrs.Factory(dict)
+    _depth: int = 0
     _starts: int = 0
 
     def take(self, step: Step) -> None:
-        shape = None if isinstance(step, Await) else self._read(step.text)
+        shape = None if isinstance(step, Await | Group) else self._read(step.text)
         match step:
             case Assign(name=name):
                 self._set(name, shape)
             case Ask(name=Name() as name):
-                self._set(name, str)
+                self._set(name, self._output_of(self._roster.lead))
             case Ask(text=text):
                 for capture in text.captures:
                     self._set(capture.name, capture.type)
@@ -92,9 +96,35 @@ class _Checker:
                 start = self._task(task)
                 self.running.pop(task.text, None)
                 if target:
-                    self._set(target, _result_shape(start.text))
+                    self._set(
+                        target, _result_shape(start.text, self._output_of(start.profile.text))
+                    )
+            case Group():
+                self._group(step)
             case Show() | Return():
                 pass
+
+    def _group(self, group: Group) -> None:
+        shapes, tasks, running = self.shapes, self._tasks, self.running
+        left = dict(running)
+        self._depth += 1
+        for branch in group.branches:
+            # Branches run in any order, so each starts from what was known before the group.
+            self.shapes, self._tasks, self.running = dict(shapes), dict(tasks), dict(running)
+            for step in branch:
+                self.take(step)
+            for name, start in self.running.items():
+                if running.get(name) is not start:
+                    raise start.task.at.error(
+                        f"The task {name!r} is never awaited in its '> process:' block.",
+                        f"Add to that block: > await [result]: {name}",
+                    )
+            left = {name: start for name, start in left.items() if name in self.running}
+        self._depth -= 1
+        self.shapes, self._tasks, self.running = shapes, tasks, left
+
+    def _output_of(self, profile: str | None) -> Any:
+        return (profile and self._roster.profiles[profile].output_type) or str
 
     def _start(self, step: Start) -> None:
         roster, child, name = self._roster, step.profile.text, step.task.text
@@ -139,6 +169,8 @@ class _Checker:
                 "Set it first. If it is meant as an input, give one of the two another name.",
             )
         self.shapes[name.text] = shape
+        if self._depth:
+            self.private[name.text] = name
 
     def _read(self, text: Template) -> Any:
         shapes = [self._shape(expression) for expression in text.expressions]
@@ -153,6 +185,12 @@ class _Checker:
                     f"{name!r} is a task, not a value.",
                     f"Get its result with '> await [result]: {name}', and read that.",
                 )
+            case Variable(at=at, name=name) if name in self.private:
+                raise at.error(
+                    f"{name!r} is set on line {self.private[name].at.number}, inside a task group, "
+                    "and only that '> process:' block can read it.",
+                    "Read it there. To use a task's result after the group, await the task again.",
+                )
             case Variable(at=at, name=name):
                 self.inputs.setdefault(name, at)
             case Lookup(at=at, of=of, key=key):
@@ -163,10 +201,11 @@ class _Checker:
 
 
 def _inside(shape: Any, key: object, at: Span) -> Any:
+    shape = _fields(shape) if isinstance(key, str) else shape
     if isinstance(shape, dict):
         if isinstance(key, str) and key in shape:
             return shape[key]
-        captures = shape.get("output")
+        captures = _fields(shape.get("output"))
         misplaced = isinstance(captures, dict) and str(key) in captures
         raise at.error(
             f"There is no field {key!r} here.",
@@ -175,14 +214,21 @@ def _inside(shape: Any, key: object, at: Span) -> Any:
     kind = get_origin(shape) or shape
     if kind in (int, float, bool) or (kind in (str, list) and not isinstance(key, int)):
         raise at.error(f"A value of type {kind.__name__} has no {key!r}.", "Read it whole.")
-    return get_args(shape)[-1] if kind in (list, dict) else Any
+    return (Any, *get_args(shape))[-1] if kind in (list, dict) else Any
 
 
-def _result_shape(text: Template) -> dict[str, Any]:
+def _fields(shape: Any) -> Any:
+    """A record type or a class as the dict of its fields, and any other shape as it is."""
+    with suppress(NameError):  # An annotation that can't be resolved from here.
+        return (isinstance(shape, type) and get_type_hints(shape)) or shape
+    return Any
+
+
+def _result_shape(text: Template, output: Any) -> dict[str, Any]:
     captures = {capture.name.text: capture.type for capture in text.captures}
     fields = [field for field in attrs.fields(SubagentResult) if field.name != "transcript"]
     return {field.name: field.type for field in fields} | {
-        "output": captures or str,
+        "output": captures or output,
         "final_result": captures or Any,
         "usage": {field.name: field.type for field in attrs.fields(Usage)},
     }

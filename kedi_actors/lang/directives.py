@@ -5,9 +5,11 @@ from collections.abc import Callable
 import attrs
 
 from kedi_actors.lang.blocks import Block, word
+from kedi_actors.lang.expressions import Types, read_type
 from kedi_actors.lang.keys import Key, read_keys
 from kedi_actors.lang.span import Span
 from kedi_actors.lang.templates import read_plain
+from kedi_actors.policy.graph import suggest
 
 
 @attrs.frozen
@@ -18,12 +20,13 @@ class Directive:
     target: Span | None
     value: Span
     block: Block
+    types: Types
 
 
 @attrs.frozen
 class Setting:
     field: str
-    """The argument of `Profile` that it gives. Whether the value is valid is for that to say."""
+    """The argument of `Profile` that it gives, which judges the value, or else "budget"."""
     read: Callable[[Directive], object]
     repeats: bool = False
     """If so, the argument is the list of all values."""
@@ -64,6 +67,11 @@ def _text(directive: Directive) -> str:
     raise directive.value.error("The text is missing.", "Write it here, or indented below.")
 
 
+def _type(directive: Directive) -> object:
+    directive.block.check_no_body()
+    return read_type(directive.value, directive.types)
+
+
 def _folder(directive: Directive) -> str:
     directive.block.check_no_body()
     if not (path := directive.value.text.strip("\"'")):
@@ -82,14 +90,34 @@ def _keys(directive: Directive) -> dict[str, Key]:
     return read_keys(directive.block.body)
 
 
+BUDGET_KEYS = {"request_limit": "request_limit", "tool_attempt_limit": "tool_calls_limit"}
+"""The keys of `> budget:`, and the fields of `RunBudget` that they give."""
+
+
+def _budget(directive: Directive) -> dict[str, int]:
+    limits = {}
+    for name, key in _keys(directive).items():
+        if name not in BUDGET_KEYS:
+            raise key.at.error(f"A budget has no {name!r}.", suggest(name, BUDGET_KEYS))
+        limit = limits[BUDGET_KEYS[name]] = key.value()
+        if type(limit) is not int or limit < 1:
+            raise key.at.error(
+                f"{name} must be a whole number of at least 1.", f"Write: {name}: 10"
+            )
+    return limits
+
+
 SETTINGS = {
     "adapter": Setting("adapter", _word),
     "agent": Setting("adapter", _word),
     "approval": Setting("approval", _word),
+    "budget": Setting("budget", _budget),
+    "effort": Setting("effort", _word),
     "instructions": Setting("instructions", _text),
     "max_agents": Setting("max_agents", _number),
     "mcp": Setting("mcp", _keys, repeats=True),
     "model": Setting("model", _word),
+    "output": Setting("output_type", _type),
     "settings": Setting("settings", _keys),
     "skills": Setting("skills", _folder, repeats=True),
     "subagent": Setting("subagents", _word, repeats=True),

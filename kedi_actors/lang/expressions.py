@@ -4,6 +4,7 @@ import ast
 import functools
 import json
 import operator
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -23,7 +24,14 @@ _TYPES: dict[str, Any] = {
     "list": list[Any],
     "dict": dict[str, Any],
 }
-_USE_TYPES = "Use str, int, float, bool, list[T], dict[str, T], Literal['a', 'b'] or T | None."
+BUILT_IN = (*_TYPES, "Literal")
+_USE_TYPES = (
+    "Use str, int, float, bool, list[T], dict[str, T], Literal['a', 'b'], T | None, a ~record "
+    "or a type in runtime_globals. A record can hold only the records above it."
+)
+
+Types: TypeAlias = Mapping[str, Any]
+"""A program's own types, by name."""
 
 
 @attrs.frozen
@@ -74,19 +82,25 @@ def read_expression(span: Span) -> Expression:
     return convert(_parse(span, remedy))
 
 
-def read_type(span: Span) -> Any:
+def read_type(span: Span, types: Types) -> Any:
+    if len(span.text) > 1 and span.text[0] == span.text[-1] == "`":
+        span = span.cut(span.start + 1, span.end - 1)
+    if not span.text:
+        raise span.error("The type is missing.", _USE_TYPES)
+
     def convert(node: ast.expr) -> Any:
         at = _where(span, node.col_offset)
         match node:
             case ast.Name(id=name) if name in _TYPES:
                 return _TYPES[name]
-            case ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name)) if name not in (
-                *_TYPES,
-                "Literal",
+            case ast.Name(id=name) if name in types:
+                return types[name]
+            case ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name)) if (
+                name not in BUILT_IN and name not in types
             ):
-                close = suggest(name, [*_TYPES, "Literal"])
+                close = suggest(name, [*BUILT_IN, *types])
                 raise at.error(
-                    f"{name!r} is not a type that a capture can have.",
+                    f"{name!r} is not a type that can be used here.",
                     f"{close} {_USE_TYPES}" if close.endswith("?") else _USE_TYPES,
                 )
             case ast.BinOp(op=ast.BitOr(), left=left, right=right):
@@ -101,7 +115,7 @@ def read_type(span: Span) -> Any:
                 choices = inner.elts if isinstance(inner, ast.Tuple) else [inner]
                 if choices:
                     return Literal[tuple(map(choice, choices))]
-        raise at.error("A capture can't have this type.", _USE_TYPES)
+        raise at.error("This type isn't supported.", _USE_TYPES)
 
     def member(node: ast.expr) -> Any:
         is_none = isinstance(node, ast.Constant) and node.value is None

@@ -1,13 +1,14 @@
-"""Takes the steps of a checked program, one after another."""
+"""Takes the steps of a checked program, one after another, and a group's side by side."""
 
 from collections.abc import Callable
 
+import anyio
 import attrs
 
 from kedi_actors.errors import CapabilityError, ProfileError, SubagentError
 from kedi_actors.lang.invocation import Invocation
 from kedi_actors.lang.messages import Messages
-from kedi_actors.lang.steps import Ask, Assign, Await, Return, Send, Show, Start, Step
+from kedi_actors.lang.steps import Ask, Assign, Await, Group, Return, Send, Show, Start, Step
 from kedi_actors.lang.values import Values
 from kedi_actors.policy.limits import MAX_MESSAGE_BYTES
 from kedi_actors.runtime.handle import SubagentTask
@@ -28,6 +29,7 @@ class Interpreter:
     _values: Values
     _show: Callable[[str], object]
     _messages: Messages
+    _on_task: Callable[[str, SubagentTask], object]
     _jobs: dict[str, SubagentTask] = attrs.Factory(dict)
 
     async def run(self, steps: list[Step]) -> object:
@@ -38,9 +40,29 @@ class Interpreter:
             except (ProfileError, CapabilityError) as error:
                 raise step.at.refusal(error) from error
             except SubagentError as error:
-                error.add_note(f"The program was at {step.at.place}.")
+                if not isinstance(step, Group):  # The step inside it has already said where.
+                    error.add_note(f"The program was at {step.at.place}.")
                 raise
         return value
+
+    async def _side_by_side(self, branches: list[list[Step]]) -> None:
+        """Raise the first failure. That ends the program, whose scope then cancels every task."""
+        failures: list[Exception] = []
+
+        async def run(interpreter: Interpreter, steps: list[Step]) -> None:
+            try:
+                await interpreter.run(steps)
+            except Exception as error:
+                failures.append(error)
+                group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            for steps in branches:
+                invocation, values = self._invocation.branch(), self._values.branch()
+                own = attrs.evolve(self, invocation=invocation, values=values, jobs={**self._jobs})
+                group.start_soon(run, own, steps)
+        if failures:
+            raise failures[0]
 
     async def _take(self, step: Step) -> object:
         invocation, values = self._invocation, self._values
@@ -57,6 +79,7 @@ class Interpreter:
                 job = await invocation.start(profile.text, values.text(text), output)
                 self._jobs[task.text] = job
                 self._messages.tasks[job.run_id] = task.text
+                self._on_task(task.text, job)
             case Send(task=task, text=text, interrupt=interrupt):
                 receipt = await self._jobs[task.text].send(values.text(text), interrupt=interrupt)
                 if receipt.reason:
@@ -69,6 +92,8 @@ class Interpreter:
                 result = await self._messages.during(invocation.wait, self._jobs[task.text])
                 if target:
                     values.variables[target.text] = result
+            case Group(branches=branches):
+                await self._side_by_side(branches)
             case Show(text=text):
                 self._show(values.text(text))
             case Return(text=text):

@@ -1,5 +1,6 @@
 """One run of a program, as the runtime sees it: a scope of the profile that the program runs as."""
 
+import copy
 import math
 
 import attrs
@@ -26,6 +27,13 @@ class Invocation:
         self._owner, self._host, self._profiles = scope._owner, scope._host, profiles
         self._held = RunQueue(0)
 
+    def branch(self) -> "Invocation":
+        """For steps that run beside others, whose waits mustn't release these steps' tasks."""
+        self._release()
+        branch = copy.copy(self)
+        branch._held = RunQueue(0)
+        return branch
+
     async def connect(self, profile: str) -> None:
         """Find a missing model or key, without making a request."""
         await self._host.call(self._profiles[profile].connect, self._host)
@@ -47,9 +55,12 @@ class Invocation:
             self._host.tell(_cancel_all, owner)
 
     async def wait(self, job: SubagentTask) -> SubagentResult:
+        self._release()
+        return await job.wait()
+
+    def _release(self) -> None:
         self._host.tell(self._held.set_limit, math.inf)
         self._held = RunQueue(0)
-        return await job.wait()
 
     def _own_runs(self) -> Owner:
         scope, caller = self._owner, current_caller.get()

@@ -5,20 +5,21 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kedi_actors.errors import ProfileError, ProgramError
+from kedi_actors.errors import BudgetExceeded, ProfileError, ProgramError
 from kedi_actors.lang.checker import check
 from kedi_actors.lang.interpreter import Interpreter
 from kedi_actors.lang.invocation import Invocation
 from kedi_actors.lang.messages import Messages, TaskMessage
 from kedi_actors.lang.names import normal
-from kedi_actors.lang.parser import Script, parse
+from kedi_actors.lang.parser import parse
 from kedi_actors.lang.roster import Roster
 from kedi_actors.lang.source import read_file
-from kedi_actors.lang.steps import Ask, Start
+from kedi_actors.lang.steps import Ask, Start, walk
 from kedi_actors.lang.values import Values, from_host
 from kedi_actors.policy.approval import Approval
 from kedi_actors.policy.ceiling import Ceiling
 from kedi_actors.policy.graph import suggest
+from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.text import harmless
 
@@ -28,22 +29,27 @@ class Program(KediRuntime):
 
     def __init__(
         self,
-        script: Script,
+        source: str,
+        file: str,
         runtime_globals: Mapping[str, object] | None,
         override: object,
         show: Callable[[str], object] | None,
         runtime_options: Mapping[str, Any],
         on_message: Callable[[TaskMessage], object] | None = None,
+        on_task: Callable[[str, SubagentTask], object] | None = None,
     ) -> None:
         if not isinstance(runtime_globals, Mapping | None):
             raise ProgramError("runtime_globals must be a dict. Write {'name': tool, ...}.")
         host = runtime_globals or {}
+        script = parse(source, file, host)
         self._roster = roster = Roster(script, host, override)
+        budget: Any = roster.narrowed(runtime_options.get("run_budget"))
         with roster.locating():
-            super().__init__(roster.profiles.values(), **runtime_options)
+            super().__init__(roster.profiles.values(), **{**runtime_options, "run_budget": budget})
         self._override = override
         self._steps, self._show = script.steps, show or _print
         self._on_message = on_message or (lambda message: self._show(str(message)))
+        self._on_task = on_task or (lambda name, task: None)
         self._reads = check(script, roster, host)
         self._globals = {
             name: from_host(host[name], name, at)
@@ -65,7 +71,14 @@ class Program(KediRuntime):
             for profile in self._needed():
                 await self._connect(invocation, profile)
             messages = Messages(scope, self._on_message)
-            return await Interpreter(invocation, values, self._show, messages).run(self._steps)
+            interpreter = Interpreter(invocation, values, self._show, messages, self._on_task)
+            try:
+                return await interpreter.run(self._steps)
+            except BudgetExceeded as error:
+                if (budget := self._roster.budget) and "RunBudget" in str(error):
+                    place = budget.directive.block.span.place
+                    error.add_note(f"No caller can raise the limits of the '> budget:' at {place}.")
+                raise
 
     async def _connect(self, invocation: Invocation, profile: str) -> None:
         with self._roster.locating(profile):
@@ -94,8 +107,8 @@ class Program(KediRuntime):
 
     def _needed(self) -> list[str]:
         """The profiles whose models the steps can reach. One that only owns tasks needs none."""
-        names = [step.profile.text for step in self._steps if isinstance(step, Start)]
-        if self._roster.lead and any(isinstance(step, Ask) for step in self._steps):
+        names = [step.profile.text for step in walk(self._steps) if isinstance(step, Start)]
+        if self._roster.lead and any(isinstance(step, Ask) for step in walk(self._steps)):
             names.insert(0, self._roster.lead)
         return self._roster.below(names)
 
@@ -105,15 +118,15 @@ def compile_program(
 ) -> Program:
     """Check the text of a .kedi file, and return it ready to run. Nothing is started.
 
-    `runtime_globals` holds the tools that the file may `> use:` and values that it may read. The
-    other options are those of `KediRuntime`. A mistake in the text raises `ProgramError`.
+    `runtime_globals` holds the tools, types and values that the file may name. The other options
+    are those of `KediRuntime`. A mistake in the text raises `ProgramError`.
     """
     if not isinstance(source, str):
         raise ProgramError(
             f"compile_program takes the program's text, not a {type(source).__name__}. "
             "For a file, pass path.read_text(encoding='utf-8')."
         )
-    return Program(parse(source, "<program>"), runtime_globals, None, None, runtime_options)
+    return Program(source, "<program>", runtime_globals, None, None, runtime_options)
 
 
 def load_program(
@@ -122,6 +135,7 @@ def load_program(
     model: object = None,
     show: Callable[[str], object] | None = None,
     on_message: Callable[[TaskMessage], object] | None = None,
+    on_task: Callable[[str, SubagentTask], object] | None = None,
     approval: Approval | None = None,
     runtime_globals: Mapping[str, object] | None = None,
     **runtime_options: Any,
@@ -129,10 +143,13 @@ def load_program(
     """Compile a file. `model` overrides every profile's, and `show` gets each text unescaped.
 
     `on_message` gets what tasks send the program, which otherwise goes to `show`, escaped.
+    `on_task` gets the name and the handle of each `> task`, before that reaches its model.
     `approval` is the policy of a top profile that has none.
     """
-    script = parse(read_file(path), os.fspath(path))
-    program = Program(script, runtime_globals, model, show, runtime_options, on_message)
+    source, file = read_file(path), os.fspath(path)
+    program = Program(
+        source, file, runtime_globals, model, show, runtime_options, on_message, on_task
+    )
     program._state.ceiling = Ceiling(default=approval)
     return program
 

@@ -12,8 +12,9 @@ from kedi_actors.lang.directives import Entry
 from kedi_actors.lang.parser import Declaration, Script
 from kedi_actors.lang.servers import outline, servers_of
 from kedi_actors.lang.span import Span
-from kedi_actors.lang.steps import Ask, Start
+from kedi_actors.lang.steps import Ask, Start, walk
 from kedi_actors.policy.graph import suggest
+from kedi_actors.policy.limits import RunBudget
 from kedi_actors.policy.profile import Profile
 from kedi_actors.runtime.backends import installed
 
@@ -33,9 +34,10 @@ class Roster:
         self.used = self._find_used(script)
         self.lead = self.used or self._add_default(script)
         """The profile that the program runs as: the used one, or else a default."""
+        self.budget = next((e for e in script.entries if e.setting.field == "budget"), None)
         self.profiles: dict[str, Profile] = {}
         for declaration in list(self._declarations.values()):
-            self._add(declaration, script.entries)
+            self._add(declaration, [entry for entry in script.entries if entry is not self.budget])
 
     @property
     def declared(self) -> tuple[Profile, ...]:
@@ -50,7 +52,7 @@ class Roster:
                 f"The program already uses {uses[0].value!r}, and it runs as one profile.",
                 "Make the other one its '> subagent:', and start that with '> task'.",
             )
-        for step in script.steps:
+        for step in walk(script.steps):
             if isinstance(step, Ask | Start) and step.at.number < uses[0].at.number:
                 raise uses[0].at.error(
                     f"This comes after line {step.at.number}, which already needs a profile.",
@@ -62,7 +64,7 @@ class Roster:
         return entry.directive.keyword == "use" and entry.value in self._names
 
     def _add_default(self, script: Script) -> str | None:
-        places = [step.at for step in script.steps if isinstance(step, Ask)]
+        places = [step.at for step in walk(script.steps) if isinstance(step, Ask)]
         places += [entry.at for entry in script.entries if entry.setting.field == "tools"]
         if not places:
             return None
@@ -88,9 +90,10 @@ class Roster:
             fields[field] = [*fields.get(field, ()), *more] if entry.setting.repeats else value
         if self._model is not None:
             fields["model"] = self._model
-        has_own = any(entry.setting.field == "model" for entry in declaration.entries)
-        if not has_own and not getattr(fields.get("adapter"), "takes_model", True):
-            fields.pop("model", None)  # A model for all profiles isn't meant for a remote agent.
+        if not getattr(fields.get("adapter"), "takes_model", True):
+            # A model or an effort for all profiles isn't meant for a remote agent.
+            for field in {"model", "effort"} - {e.setting.field for e in declaration.entries}:
+                fields.pop(field, None)
         with self.locating(name):
             self.profiles[name] = Profile(name, **fields)
 
@@ -130,6 +133,21 @@ class Roster:
             f"No approval policy is named {name!r}.",
             f"{suggest(name, known)} Handlers come from compile_program's runtime_globals.",
         )
+
+    def narrowed(self, budget: object) -> object:
+        """The caller's `run_budget`, with each limit of `> budget:` that is lower."""
+        if self.budget is None or not isinstance(budget, RunBudget | None):
+            return budget
+        limits = self.budget.value
+        assert isinstance(limits, dict)
+        budget = budget or RunBudget()
+        lowest = {name: min(most, getattr(budget, name) or most) for name, most in limits.items()}
+        return attrs.evolve(budget, **lowest)
+
+    def written(self, name: str, field: str) -> str | None:
+        """One of a profile's settings, as the file spells it."""
+        entries = reversed(self._declarations[name].entries)
+        return next((entry.at.text for entry in entries if entry.setting.field == field), None)
 
     def servers(self, name: str) -> list[str]:
         """Lines that say what this profile's `> mcp:` blocks would use."""

@@ -1,5 +1,6 @@
 """The steps that a program takes, in the order written."""
 
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import attrs
@@ -75,4 +76,21 @@ class Return:
     text: Template
 
 
-Step: TypeAlias = Assign | Ask | Start | Send | Await | Show | Return
+@attrs.frozen
+class Group:
+    """`> task_group:`"""
+
+    at: Span
+    branches: list[list["Step"]]
+    """Each is an `Await`, and then the steps of its `> process:` block."""
+
+
+Step: TypeAlias = Assign | Ask | Start | Send | Await | Show | Return | Group
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """These steps and all those inside them, in the order written."""
+    for step in steps:
+        yield step
+        for branch in step.branches if isinstance(step, Group) else ():
+            yield from walk(branch)

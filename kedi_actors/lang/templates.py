@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from kedi_actors.lang.expressions import Expression, Variable, read_expression, read_type
+from kedi_actors.lang.expressions import Expression, Types, Variable, read_expression, read_type
 from kedi_actors.lang.names import NAME, Name, read_name
 from kedi_actors.lang.source import Line
 from kedi_actors.lang.span import Span
@@ -49,20 +49,20 @@ class Template:
         return self
 
 
-def read_template(first: Span, rest: list[Line]) -> Template:
+def read_template(first: Span, rest: list[Line], types: Types) -> Template:
     parts: list[str | Expression | Capture] = []
     for lead, span in _layout(first, rest):
-        parts += [lead, *_parts(span)]
+        parts += [lead, *_parts(span, types)]
     return Template(first, tuple(part for part in parts if part != ""))
 
 
-def read_value(first: Span, rest: list[Line], where: str) -> Template:
+def read_value(first: Span, rest: list[Line], types: Types, where: str) -> Template:
     """Text without captures, or one expression in bare backticks."""
     if first.text.startswith("```"):
         raise first.error("Python blocks aren't supported.", "Put the code in a tool.")
     if not rest and (code := first.match(_CODE)):
         return Template(first, (read_expression(first.cut(*code.span(1))),))
-    return read_template(first, rest).without_captures(where)
+    return read_template(first, rest, types).without_captures(where)
 
 
 def read_plain(first: Span, rest: list[Line]) -> str:
@@ -95,7 +95,7 @@ def _layout(first: Span, rest: list[Line]) -> Iterator[tuple[str, Span]]:
         started = True
 
 
-def _parts(span: Span) -> Iterator[str | Expression | Capture]:
+def _parts(span: Span, types: Types) -> Iterator[str | Expression | Capture]:
     position = span.start
     while mark := _MARK.search(span.line, position, span.end):
         yield span.line[position : mark.start()]
@@ -103,8 +103,8 @@ def _parts(span: Span) -> Iterator[str | Expression | Capture]:
         if mark["escaped"]:
             part, position = mark["escaped"], mark.end()
         else:
-            read = _substitution if mark["angle"] else _capture
-            part, position = read(attrs.evolve(span, start=mark.start()))
+            rest = attrs.evolve(span, start=mark.start())
+            part, position = _substitution(rest) if mark["angle"] else _capture(rest, types)
         yield part
     yield span.line[position : span.end]
 
@@ -122,7 +122,7 @@ def _substitution(span: Span) -> tuple[Expression, int]:
     return read_expression(span.cut(*found.span("code"))), found.end()
 
 
-def _capture(span: Span) -> tuple[Capture, int]:
+def _capture(span: Span, types: Types) -> tuple[Capture, int]:
     if found := span.match(_CAPTURE):
         name = read_name(span.cut(*found.span("name")))
         if found["next"] == "]":
@@ -131,7 +131,7 @@ def _capture(span: Span) -> tuple[Capture, int]:
         for bracket in _BRACKET.finditer(span.line, found.end(), span.end):
             depth += {"[": 1, "]": -1}.get(bracket[0], 0)
             if not depth:
-                kind = read_type(span.cut(found.end(), bracket.start()))
+                kind = read_type(span.cut(found.end(), bracket.start()), types)
                 return Capture(name, kind), bracket.end()
     raise span.error(
         "This capture isn't well formed.",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,6 @@ from kedi_actors.lang.span import Span
 from kedi_actors.lang.templates import Capture, Template
 from kedi_actors.policy.graph import suggest
 from kedi_actors.result import SubagentResult
-from kedi_actors.usage import Usage
 
 MAX_DEPTH = 64
 MAX_CHARACTERS = 32_000_000
@@ -22,7 +22,11 @@ MAX_CHARACTERS = 32_000_000
 @attrs.define
 class Values:
     variables: dict[str, object]
-    _written: int = 0
+    _written: list[int] = attrs.Factory(lambda: [0])
+    """One count, which all branches share."""
+
+    def branch(self) -> "Values":
+        return attrs.evolve(self, variables=dict(self.variables))
 
     def value(self, template: Template) -> object:
         """A lone substitution keeps its type. Anything else is text."""
@@ -38,8 +42,8 @@ class Values:
             else:
                 pieces.append(part if isinstance(part, str) else as_text(self._evaluate(part)))
             # A few lines that each double a variable would otherwise fill the memory.
-            self._written += len(pieces[-1])
-            if self._written > MAX_CHARACTERS:
+            self._written[0] += len(pieces[-1])
+            if self._written[0] > MAX_CHARACTERS:
                 raise template.at.error(
                     f"The program has built more than {MAX_CHARACTERS:,} characters of text.",
                     "Substitute less, or give the profile a tool that reads the material.",
@@ -64,9 +68,9 @@ def _look_up(holder: object, key: object, at: Span) -> object:
         if isinstance(key, str | int) and str(key) in fields:
             return fields[str(key)]
         raise at.error(f"There is no field {as_text(key)!r} here.", suggest(key, fields))
-    if not isinstance(holder, list | str):
+    if not isinstance(holder, list | tuple | str):
         raise at.error(f"The value is {as_text(holder)}, which has no parts.", "Read it whole.")
-    kind = "list" if isinstance(holder, list) else "text"
+    kind = "text" if isinstance(holder, str) else "list"
     if not isinstance(key, int):
         raise at.error(f"A {kind} has no field {as_text(key)!r}.", "Index it with a whole number.")
     if not -len(holder) <= key < len(holder):
@@ -77,49 +81,51 @@ def _look_up(holder: object, key: object, at: Span) -> object:
     return holder[key]
 
 
-def _fields(value: object) -> dict[str, Any] | None:
-    if isinstance(value, SubagentResult | Usage):
-        return attrs.asdict(value, recurse=False, filter=attrs.filters.exclude("transcript"))
-    if isinstance(value, Captures):
-        return vars(value)
-    return value if isinstance(value, dict) else None
+def _fields(value: Any) -> dict[str, Any] | None:
+    """None for a value that has none. Of an object, only the public fields count."""
+    import pydantic
+
+    if isinstance(value, Mapping):
+        return {str(key): item for key, item in value.items()}
+    if isinstance(value, pydantic.BaseModel | Captures):
+        names = list(vars(value))
+    elif dataclasses.is_dataclass(type(value)):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif attrs.has(type(value)):
+        names = list(attrs.fields_dict(type(value)))
+    else:
+        return None
+    if isinstance(value, SubagentResult):
+        names.remove("transcript")
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def _plain(value: object, levels: float) -> object:
+    import pydantic_core
+
+    if levels < 0:
+        raise ValueError(f"it is more than {MAX_DEPTH} levels deep")
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, levels - 1) for item in value]
+    if (fields := _fields(value)) is not None:
+        return {name: _plain(item, levels - 1) for name, item in fields.items()}
+    if isinstance(value, Iterator):
+        raise ValueError("reading an iterator would run its code")
+    return pydantic_core.to_jsonable_python(value)
 
 
 def as_text(value: object) -> str:
     """Text as it is, and any other value of a program as JSON."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=_fields)
+    data = _plain(value, math.inf)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def from_host(value: object, name: str, at: Span) -> object:
-    """Copy a Python value as plain data. Of an object, only the public fields come along."""
-    import pydantic
-    import pydantic_core
-
-    def copy(value: Any, depth: int) -> object:
-        if depth > MAX_DEPTH:
-            raise ValueError(f"it is more than {MAX_DEPTH} levels deep")
-        if isinstance(value, Mapping):
-            return {str(key): copy(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            return [copy(item, depth + 1) for item in value]
-        if isinstance(value, pydantic.BaseModel | Captures):
-            names = list(vars(value))
-        elif dataclasses.is_dataclass(type(value)):
-            names = [field.name for field in dataclasses.fields(value)]
-        elif attrs.has(type(value)):
-            names = list(attrs.fields_dict(type(value)))
-        elif isinstance(value, str):
-            return str.__str__(value)
-        elif isinstance(value, Iterator):
-            raise ValueError("reading an iterator would run its code")
-        else:
-            return pydantic_core.to_jsonable_python(value)
-        return copy({n: getattr(value, n) for n in names if not n.startswith("_")}, depth)
-
+    """Copy a Python value as plain data."""
     try:
-        return copy(value, 0)
+        return _plain(value, MAX_DEPTH)
     except ValueError as error:
         raise at.error(
             f"The value of {name!r} isn't plain data: {error}.",

@@ -24,7 +24,8 @@ async def sent(server, adapter, model, **options):
 @pytest.mark.parametrize("adapter", ON_MODELS)
 async def test_an_effort_reaches_openai(server, adapter):
     assert (await sent(server, adapter, RESPONSES))["reasoning"]["effort"] == "low"
-    assert (await sent(server, adapter, "openai-chat:gpt-5"))["reasoning_effort"] == "low"
+    chat = RESPONSES.replace("openai", "openai-chat")
+    assert (await sent(server, adapter, chat))["reasoning_effort"] == "low"
 
 
 @pytest.mark.parametrize("adapter", ON_MODELS)
@@ -46,16 +47,16 @@ async def test_a_stand_in_takes_an_effort(adapter):
 
 
 async def test_an_effort_that_pydantic_ai_would_drop_is_refused(server):
-    with pytest.raises(ProfileError, match="has an effort, but .* none for 'gpt-4o-mini'"):
+    with pytest.raises(ProfileError, match=r"has an effort, but .* none for 'gpt-4o-mini'"):
         await ask("direct", CHAT)
 
 
-@pytest.mark.parametrize("remote", [A2AAdapter("http://agent.invalid"), ACPAdapter(["agent"])])
+@pytest.mark.parametrize("remote", [A2AAdapter("http://agent.invalid"), ACPAdapter("agent")])
 def test_an_adapter_with_no_effort_is_refused_by_name(remote):
     with pytest.raises(CapabilityError, match=f"reasoning effort, which the {remote.name} adapter"):
         KediRuntime([Profile("a", adapter=remote, effort="low")])
 
 
 def test_an_unknown_level_is_refused_with_the_known_ones():
-    with pytest.raises(ProfileError, match="effort must be one of minimal, low, .*, not 'hard'"):
+    with pytest.raises(ProfileError, match=r"effort must be one of minimal, low, .*, not 'hard'"):
         Profile("a", effort="hard")

@@ -47,6 +47,16 @@ def test_check_draws_every_profile_once_and_needs_no_key(command, program):
     ]
 
 
+def test_check_shows_efforts_result_types_and_the_budget(command, program):
+    lines = "~Stop(name)", "> budget:", "  tool_attempt_limit: 3", "> effort: low"
+    done = command("check", program(*lines, "> profile: a:", "  > output: list[Stop]"))
+
+    assert done.stdout.splitlines()[:2] == [
+        "a  direct, no model, effort low, output list[Stop]",
+        "Budget: tool_attempt_limit 3",
+    ]
+
+
 SERVERS = r"""
 > profile: clerk:
     > mcp:

@@ -11,6 +11,7 @@ from tests.lang.fixtures import TEAM, compiled, refusal
 
 JOB = f"{TEAM}> task [job]: scout:\n    >> Find [paths: list[str]].\n"
 DONE = f"{JOB}> await [found]: job\n"
+PROCESS = f"{JOB}> task_group:\n  > await [found]: job\n  > process:\n    "
 
 # In each source, `§` marks where the caret belongs.
 MISTAKES = [
@@ -41,7 +42,7 @@ MISTAKES = [
     ("> profile: a:\n>> Hello\n> use: §a", "Move it above"),
     (">>§", "prompt is missing"),
     (">> It is [n: §integer]", "not a type"),
-    (">> It is [n: §dict[int, str]]", "can't have this type"),
+    (">> It is [n: §dict[int, str]]", "This type isn't supported"),
     (">> It is [n: Literal[§yes]]", "in quotes"),
     (">> It is §[n: list[str]", "isn't well formed"),
     (">> [a] and [§a]", "captured twice"),
@@ -76,7 +77,48 @@ MISTAKES = [
     ("§> import: tools", "Modules aren't supported"),
     (">> Hello\n§```\nprint(1)\n```", "Python blocks aren't supported"),
     ("[a] = §```\n  1\n  ```", "Python blocks aren't supported"),
-    ("§~Person(name)", "Type definitions aren't supported"),
+    ("> profile: a:\n  §~Person(name)", "Define it at the top level"),
+    ("§~Person", "This record type isn't well formed"),
+    ("§~Person()", "has no fields"),
+    ("§~Person(name,\nage)", "is never closed"),
+    ("~Person(name) §age", "Nothing may follow"),
+    ("~Person(name, §name)", "two fields named 'name'"),
+    ("~Person(age: int §= 3)", "Defaults for fields aren't supported"),
+    ("~Person(age:§)", "The type is missing"),
+    ("~Node(next: §Node | None)", "only the records above it"),
+    ("~A(x)\n~§A(y)", "Line 1 already defines 'A'"),
+    ("~§list(x)", "'list' is built in"),
+    (
+        "~A0(x)\n"
+        + "".join(f"~{'§' * (n == 9)}A{n}(a: A{n - 1}, b: A{n - 1})\n" for n in range(1, 10)),
+        "1,000 fields",
+    ),
+    (
+        "~A0(x)\n" + "".join(f"~{'§' * (n == 16)}A{n}(a: list[A{n - 1}])\n" for n in range(1, 17)),
+        "16 levels",
+    ),
+    ("~Stop(name)\n>> [all: list[Stop]]\n= `all[0].§nam`", "Did you mean 'name'?"),
+    ("~Stop(name)\n> profile: a:\n  > output: §Stpo", "Did you mean 'Stop'?"),
+    (
+        "~Stop(name)\n> profile: a:\n  > output: Stop\n> use: a\n[r] << Go.\n= `r.§x`",
+        "no field 'x'",
+    ),
+    ("> profile: a:\n  > effort: §hard", "effort must be one of minimal"),
+    ("> profile: a:\n  §> skills: enabled", "'> skills: ./skills'"),
+    ("§> skills: enabled", "In a profile, name the folder"),
+    ("> budget:\n  §tool_calls_limit: 3", "Did you mean 'tool_attempt_limit'?"),
+    ("> budget:\n  §request_limit: 0", "request_limit must be a whole number"),
+    ("> profile: a:\n  §> budget:\n    request_limit: 1", "covers the whole program"),
+    (f"{JOB}> task_group:§", "indent '> await' lines below it"),
+    (f"{JOB}> task_group:\n  §> show: x", "holds only '> await' lines"),
+    (f"{DONE}§> process:\n  > show: x", "belongs to no '> await'"),
+    (f"{JOB}> task_group:\n  > await: job\n    §> process:", "at the same indent"),
+    (f"{PROCESS}> show: x\n  §> process:\n    > show: y", "straight after its '> await'"),
+    (f"{PROCESS}§= <found>", "can't end the program"),
+    (f"{PROCESS}§> model: offline", "is not a step"),
+    (f"{PROCESS}[mine] = x\n= <§mine>", "only that '> process:' block can read it"),
+    (f"{PROCESS}> task [§more]: scout:\n      >> Go.\n> await: more", "never awaited in its"),
+    (f"{PROCESS}> show: x\n> send: §job:\n  >> More.", "'job' has been awaited"),
 ]
 
 
@@ -90,7 +132,7 @@ def test_a_mistake_is_pointed_at(marked, advice):
 
 def test_the_caret_allows_for_tabs_wide_letters_and_escape_codes():
     assert refusal(">> Hello\n\t茶\x1b is [n: flot]").split("\n")[:3] == [
-        "<program>:2:12: 'flot' is not a type that a capture can have.",
+        "<program>:2:12: 'flot' is not a type that can be used here.",
         "  2 |     茶\\x1b is [n: flot]",
         "    |                   ^",
     ]
