@@ -23,9 +23,14 @@ from kedi_actors.result import SubagentResult
 from kedi_actors.usage import Usage
 
 
-def check(script: Script, roster: Roster, host: Mapping[str, object]) -> dict[str, Span]:
-    """Return the names that the script reads and never sets, each with its first use."""
-    checker = _Checker(roster)
+def check(
+    script: Script, roster: Roster, host: Mapping[str, object], outputs: Mapping[str, object]
+) -> dict[str, Span]:
+    """Return the names that the script reads and never sets, each with its first use.
+
+    `outputs` has each profile's result type, or None for text.
+    """
+    checker = _Checker(roster, outputs)
     for step, following in zip(script.steps, [*script.steps[1:], None], strict=False):
         checker.take(step)
         if isinstance(step, Return) and following:
@@ -63,6 +68,7 @@ def _check_instructions(script: Script, variables: set[str]) -> None:
 @attrs.define
 class _Checker:
     _roster: Roster
+    _outputs: Mapping[str, object]
     shapes: dict[str, Any] = attrs.Factory(dict)
     inputs: dict[str, Span] = attrs.Factory(dict)
     running: dict[str, Start] = attrs.Factory(dict)
@@ -124,7 +130,7 @@ class _Checker:
         self.shapes, self._tasks, self.running = shapes, tasks, left
 
     def _output_of(self, profile: str | None) -> Any:
-        return (profile and self._roster.profiles[profile].output_type) or str
+        return (profile and self._outputs[profile]) or str
 
     def _start(self, step: Start) -> None:
         roster, child, name = self._roster, step.profile.text, step.task.text

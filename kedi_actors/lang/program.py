@@ -50,7 +50,11 @@ class Program(KediRuntime):
         self._steps, self._show = script.steps, show or _print
         self._on_message = on_message or (lambda message: self._show(str(message)))
         self._on_task = on_task or (lambda name, task: None)
-        self._reads = check(script, roster, host)
+        outputs = {
+            name: each.profile.output_type or each.backend.output_type
+            for name, each in self._profiles.items()
+        }
+        self._reads = check(script, roster, host, outputs)
         self._globals = {
             name: from_host(host[name], name, at)
             for name, at in self._reads.items()

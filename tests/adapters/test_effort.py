@@ -24,7 +24,7 @@ async def sent(server, adapter, model, **options):
 @pytest.mark.parametrize("adapter", ON_MODELS)
 async def test_an_effort_reaches_openai(server, adapter):
     assert (await sent(server, adapter, RESPONSES))["reasoning"]["effort"] == "low"
-    chat = RESPONSES.replace("openai", "openai-chat")
+    chat = "openai-chat:gpt-5.2"  # Later ones take no tools here while they reason.
     assert (await sent(server, adapter, chat))["reasoning_effort"] == "low"
 
 

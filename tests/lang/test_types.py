@@ -85,5 +85,7 @@ async def test_a_python_type_is_read_as_data_and_returned_as_an_instance():
 
 
 def test_a_python_type_with_no_schema_is_pointed_at():
-    message = refusal(team("Odd"), runtime_globals={"Odd": type("Odd", (), {})})
-    assert message.startswith("<program>:3:15: ") and "JSON Schema" in message
+    message = refusal(
+        "> profile: a:\n  > output: Odd", runtime_globals={"Odd": type("Odd", (), {})}
+    )
+    assert message.startswith("<program>:2:13: ") and "JSON Schema" in message

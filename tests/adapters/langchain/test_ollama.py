@@ -48,6 +48,11 @@ async def test_a_call_is_run_and_answered(ask):
     assert (result.output, result.transcript.results[0].text) == ("Fine.", "text of a")
 
 
+async def test_a_model_that_takes_no_pdf_says_so(ask):
+    with pytest.raises(SubagentFailed, match="didn't take an attachment"):
+        await ask(task=["Read it.", Attachment(b"%PDF-1.4", "application/pdf")])
+
+
 async def test_an_effort_is_sent_under_ollamas_name_for_it(ask):
     await ask([line("Fine.", "stop")], effort="low")
     assert ask.bodies[0]["think"] == "low"
