@@ -36,7 +36,6 @@ class Attempt:
 
     # Class attributes, so that an attempt pays only for those that it comes to need.
     stop: Stop | None = None
-    on_close: Callable[[], None] | None = None
     inherited: Ledger | None = None
     """What descendants left running when they ended in `CleanupTimeout`."""
     unconfirmed: tuple[str, ...] = ()
@@ -133,11 +132,9 @@ class Attempt:
 
     def close(self) -> None:
         """The teardown is over. Whatever still runs is no longer listened to."""
-        self.closed, on_close, self.on_close = True, self.on_close, None
+        self.closed = True
         if self._verdict is not None:
             self._verdict.set()
-        if on_close:
-            on_close()
 
 
 @trio.lowlevel.enable_ki_protection

@@ -38,6 +38,9 @@ class Job(Protocol):
     def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
         """What each attempt does. None if it was stopped."""
 
+    def attempt_closed(self) -> None:
+        """Its teardown is over, whether or not it ever began to work."""
+
     def ended(self, ending: Ending, stragglers: list[Work]) -> None: ...
 
 
@@ -309,6 +312,7 @@ class Task:
         for child in self.covered:
             child.settle()
         attempt.close()
+        self._job.attempt_closed()
         clean = not (attempt.ledger or attempt.unconfirmed)
         self._hooks.attempt_ended(clean)
         if not clean:

@@ -281,9 +281,6 @@ class RunJob:
         dialogue = self._dialogue(attempt)
         return self._go_on(self.recovered, dialogue) if self.recovered else dialogue.run()
 
-    def recover(self, recovered: Recovered) -> None:
-        self.recovered, self.task.attempt.on_close = recovered, self._close_attempt
-
     async def _go_on(self, recovered: Recovered, dialogue: Dialogue) -> Checked | None:
         assert self.task.nursery and self.calls
         self.recovered = None
@@ -317,7 +314,6 @@ class RunJob:
         )
         meter = self._meter = Meter(context, attempt)
         self.calls = CallRunner(context, attempt, meter, self.toolbox, tools)
-        attempt.on_close = self._close_attempt
         return Dialogue(context, attempt, RequestStep(context, attempt, meter), self)
 
     def take_turn(self, step: RequestStep | SummaryStep) -> Awaitable[None]:
@@ -365,7 +361,7 @@ class RunJob:
             turn.own = OwnAgent(self.run.deps, connection.host, calls, review)
         return profile.backend.drive(turn)
 
-    def _close_attempt(self) -> None:
+    def attempt_closed(self) -> None:
         meter, calls, self._meter, self.calls = self._meter, self.calls, None, None
         conversation, stream = self.context.conversation, self.context.stream
         if meter and calls:

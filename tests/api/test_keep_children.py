@@ -68,3 +68,19 @@ async def test_it_needs_an_interrupt():
     async with tree(child="Hi.")[0].subagents(fail_closed=False) as agents:
         with pytest.raises(ProfileError, match="goes with interrupt"):
             await (await agents.start("boss", "Go.")).send("Hello.", keep_children=True)
+
+
+async def test_kept_children_are_reported_if_the_replacement_never_begins(autojump_clock):
+    park = Park()
+    leaf = Profile("leaf", model=ScriptedModel(call("park")), tools=[park.tool])
+    model = ScriptedModel(call("delegate_task", subagent="leaf", task="Dig."))
+    runtime = scripted(Profile("top", model=model, subagents=["leaf"]), leaf)
+    async with runtime.subagents(fail_closed=False) as agents:
+        job = await agents.start("top", "Go.")
+        await settle()
+        task = job._run.job.task
+        replace = task._new_attempt
+        task._new_attempt = lambda: (replace(), task.cancel("the test says so"))
+        await job.send("Wait.", interrupt=True, keep_children=True)
+        await settle()
+    assert '"status": "cancelled"' in str(job.transcript)

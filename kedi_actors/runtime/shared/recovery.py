@@ -215,7 +215,7 @@ class _Tree:
             if letter not in first:
                 job.task.mailbox.put(letter, counted=letter is not start.task)
         held.deferred = {each.id: Deferred(each, job.task.revision) for each in left.deferrals}
-        job.recover(recovered := Recovered({call: [] for call in calls}))
+        job.recovered = recovered = Recovered({call: [] for call in calls})
         if start.profile.children:
             job.children = children = owner.owner_below(job)
             recovered.begin_children = self._open_children(children, record)
