@@ -167,6 +167,8 @@ class Mailbox:
         for message_id in message_ids:
             if self._letters.pop(message_id, None):
                 self._hooks.input(message_id, "delivered", self._recipient.revision)
+        if not self._letters:
+            self._letters.clear()  # Which frees its table, 1% of a parked task.
 
     async def news(self) -> None:
         """Wait until the next `wake`."""

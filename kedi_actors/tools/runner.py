@@ -25,6 +25,7 @@ from kedi_actors.transcript.rendering import shown, without_attachments
 
 # A model that is wrapping up still has to collect its children before it may answer.
 _COLLECTING = {"wait_subagent", "cancel_subagent", "read_subagent_result"}
+_USUAL: Mapping[str, Any] = {}
 _TOO_EARLY = f"Not taken. Call {RESULT_TOOL} alone, once your other calls have returned."
 
 
@@ -67,7 +68,7 @@ class CallRunner:
         ways = (
             {call_id: partial(self._toolbox.run_own, own[call_id]) for call_id in own}
             if own
-            else {}
+            else _USUAL
         )
         begun, batch = self._start([call for call in calls if not self._is_result(call)], ways)
         if begun:
