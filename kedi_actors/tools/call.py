@@ -16,7 +16,7 @@ from kedi_actors.actors.lifecycle import Status, Tie
 from kedi_actors.actors.mailbox import Receipt, Reference
 from kedi_actors.bridge.service import Services
 from kedi_actors.errors import KediError, ScopeClosed, describe
-from kedi_actors.loaded import is_model_retry
+from kedi_actors.loaded import is_for_the_model
 from kedi_actors.log import logger
 from kedi_actors.loop.attempt_view import Fence, Inbox
 from kedi_actors.loop.conversation import Conversation, never_started
@@ -161,7 +161,7 @@ class Call:
     def crash(self, error: BaseException) -> None:
         """Record that the tool raised, unless that only shows it being cut off."""
         name, problem = self.request.name, redact(describe(error))
-        if is_model_retry(error):  # Meant for the model, and no fault to log.
+        if is_for_the_model(error):  # No fault to log.
             self.fail(redact(str(error)))
             return
         if not self.context.fence.cause:

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from kedi_actors import ProfileError
 from kedi_actors.adapter import (
     Adapter,
     AgentAdapter,
@@ -16,6 +15,7 @@ from kedi_actors.adapter import (
     Setup,
     Turn,
 )
+from kedi_adapters.read_only import tool_names
 
 if TYPE_CHECKING:
     from pydantic_ai import Agent, CancellationToken, RunUsage
@@ -60,19 +60,13 @@ class PydanticAdapter(_OnPydanticAI, AgentAdapter):
         history_processors: Iterable[Callable[..., Any]] = (),
     ) -> None:
         super().__init__(model)
-        self.agent, self.read_only = agent, frozenset(read_only)
-        if isinstance(read_only, str) or not all(isinstance(n, str) for n in self.read_only):
-            raise ProfileError('read_only takes the names of tools. Write read_only=["search"].')
+        self.agent, self.read_only = agent, tool_names(read_only, agent)
         if agent is not None:
             from kedi_adapters.pydantic import vetting  # Whoever has an agent has loaded the SDK.
 
             vetting.check_agent(agent)
             self.has_own_agent, self.output_type = True, vetting.output_type_of(agent)
             self.model = agent.model if model is None else model
-        elif self.read_only:
-            raise ProfileError(
-                "read_only names the tools of agent=. Use @tool(risk=...) for others."
-            )
         self.cancellation_token = cancellation_token
         self.usage = usage
         self.history_processors = tuple(history_processors)
