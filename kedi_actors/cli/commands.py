@@ -23,6 +23,8 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(help="A .kedi program.", show_default=False)]
+Store = Annotated[str, typer.Argument(help="sqlite:///PATH or postgresql://...")]
+RunId = Annotated[str, typer.Argument(help="The id of a run, as 'runs' lists it.")]
 
 
 def main() -> None:
@@ -100,20 +102,93 @@ def check(file: File) -> None:
 
 @app.command()
 def runs(
-    file: Annotated[Path, typer.Argument(help="A state file.", show_default=False)],
+    where: Annotated[
+        str, typer.Argument(metavar="FILE|STORE", help="A state file, or the URL of a store.")
+    ],
     run_id: Annotated[
         str | None, typer.Argument(help="Print this run's whole result.", show_default=False)
     ] = None,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="Print that run's conversation instead.")
+    ] = False,
     json: Annotated[
         bool, typer.Option("--json", help="Write each run's whole record as a line of JSON.")
     ] = False,
 ) -> None:
-    """List the runs in a state file, even one that is in use."""
+    """List the runs in a state file or a store, even one that is in use."""
+    from kedi_actors.cli import history
+
+    if transcript and not run_id:
+        raise typer.BadParameter("give the id of a run too.", param_hint="--transcript")
+    with _reported():
+        raise typer.Exit(history.show(where, run_id, as_json_lines=json, as_transcript=transcript))
+
+
+@app.command("import")
+def import_(file: Annotated[str, typer.Argument(help="A state file.")], store: Store) -> None:
+    """Copy a state file into a store. It's safe to repeat."""
     from kedi_actors.cli import history
 
     with _reported():
-        path = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's raises for an unknown user)
-        raise typer.Exit(history.show(path, run_id, json))
+        raise typer.Exit(history.import_file(file, store))
+
+
+@app.command()
+def send(
+    store: Store,
+    run_id: RunId,
+    message: Annotated[str, typer.Argument(help="What to tell its model.")],
+    redirect: Annotated[
+        bool, typer.Option("--redirect", help="Stop what the run is doing first.")
+    ] = False,
+    keep_children: Annotated[
+        bool, typer.Option("--keep-children", help="With --redirect, let its subagents run on.")
+    ] = False,
+) -> None:
+    """Send a message to a run in a store, and print the receipt."""
+    from kedi_actors.cli import steering
+
+    with _reported():
+        raise typer.Exit(
+            steering.send(store, run_id, message, redirect=redirect, keep_children=keep_children)
+        )
+
+
+@app.command()
+def cancel(store: Store, run_id: RunId) -> None:
+    """Cancel a run in a store, and all below it."""
+    from kedi_actors.cli import steering
+
+    with _reported():
+        raise typer.Exit(steering.cancel(store, run_id))
+
+
+@app.command()
+def approve(
+    store: Store,
+    approval_id: Annotated[str | None, typer.Argument(help="The call to show or decide.")] = None,
+    allow: Annotated[bool, typer.Option("--allow", help="Allow it.")] = False,
+    deny: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Deny it, and tell the model why.")
+    ] = None,
+    edit: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Allow it with these arguments instead.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="List them as JSON Lines.")] = False,
+) -> None:
+    """List the tool calls that wait for approval in a store, or decide one."""
+    from kedi_actors.cli import steering
+    from kedi_actors.policy.approval import ApprovalDecision
+
+    with _reported():
+        decisions = [ApprovalDecision.allow()] if allow else []
+        decisions += [] if deny is None else [ApprovalDecision.deny(deny)]
+        decisions += [] if edit is None else [steering.edit_of(edit)]
+        if not decisions:
+            raise typer.Exit(steering.list_approvals(store, approval_id, json))
+        if approval_id is None or len(decisions) > 1:
+            raise typer.BadParameter("give one approval's id, and one of --allow, --deny, --edit.")
+        raise typer.Exit(steering.decide(store, approval_id, decisions[0]))
 
 
 @app.command()

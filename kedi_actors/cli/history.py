@@ -1,6 +1,8 @@
-"""`kedi-actors runs`: what a state file holds. It is only read, and never locked."""
+"""`runs` and `import`: what a state file or a store holds. A file is only read, and not locked."""
 
 import json
+import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,8 +14,11 @@ from rich.cells import cell_len, set_cell_size
 from kedi_actors.cli import escapes, status
 from kedi_actors.cli.views import View
 from kedi_actors.errors import StateError
-from kedi_actors.store.file import read
+from kedi_actors.redaction import redact
+from kedi_actors.store import file, offline
+from kedi_actors.store.location import database_at
 from kedi_actors.store.records import ConversationRecord, RunRecord
+from kedi_actors.transcript import Transcript
 
 Stored: TypeAlias = tuple[ConversationRecord, RunRecord]
 
@@ -22,10 +27,15 @@ WIDEST_CELL = 64
 NARROWEST_SUMMARY = 20
 
 
-def show(path: Path, run_id: str | None, as_json_lines: bool) -> int:
+def show(where: str, run_id: str | None, *, as_json_lines: bool, as_transcript: bool) -> int:
     """Print every run, or the one named, and return the exit status."""
+    if _is_a_url(where):
+        database = database_at(where)
+        name, found = database.name, offline.read(database, run_id)
+    else:
+        name, found = where, file.read(_path(where), run_id)
     # Transcripts are let go as they are read, since all of them might not fit in memory.
-    conversations = [attrs.evolve(each, entries=()) for each in read(path, run_id)]
+    conversations = [each if run_id else attrs.evolve(each, entries=()) for each in found]
     runs = [
         (conversation, run)
         for conversation in sorted(conversations, key=lambda each: each.changed)
@@ -33,13 +43,40 @@ def show(path: Path, run_id: str | None, as_json_lines: bool) -> int:
         if run_id in (None, run.run_id)
     ]
     if run_id is not None and not runs:
-        raise StateError(f"{path} holds no run {run_id!r}. Leave the id out to list its runs.")
+        raise StateError(f"{name} holds no run {redact(run_id)!r}. Leave the id out to list them.")
+    if as_transcript:
+        transcript = Transcript(runs[0][0].entries)
+        View().show(transcript.to_json() if as_json_lines else str(transcript))
+        return status.OK
     if run_id is not None and not as_json_lines:
         return _print_result(runs[0][1])
     for line in map(_record, runs) if as_json_lines else _table(runs):
         print(line)
     sys.stdout.flush()
     return status.OK
+
+
+def import_file(where: str, url: str) -> int:
+    database = database_at(url)
+    if _is_a_url(where):
+        raise StateError("Give the path of a state file first, and the store's URL second.")
+    fates = offline.import_file(_path(where), database)
+    imported, present = len(fates["imported"]), len(fates["present"])
+    View().show(f"Conversations imported: {imported:,}. Already in the store: {present:,}.")
+    for key in fates["different"]:
+        problem = f"{key} differs from the store's copy, which was kept. Keep the file for it."
+        View().error(problem, status.FAILED)
+    return status.FAILED if fates["different"] else status.OK
+
+
+def _is_a_url(where: str) -> bool:
+    """Even a mistyped one, as an error about a file would quote its password."""
+    looks_so = re.search(r"^[\w+]{2,}:/|:.*@|\bpassword\s*=", where)
+    return bool(looks_so) and not os.path.exists(where)  # noqa: PTH110 (Path's can raise)
+
+
+def _path(where: str) -> Path:
+    return Path(os.path.expanduser(where))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _record(stored: Stored) -> str:

@@ -102,14 +102,17 @@ class Tables:
         if not db.has_table("kedi_schema"):
             for statement in _SCHEMA.split(";"):
                 db.execute(statement)
-        [(version,)] = db.execute("SELECT version FROM kedi_schema")
+        self.check_version(name)
+        # An earlier opening may have closed before it could say so.
+        db.execute("UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?", self.me)
+
+    def check_version(self, name: str) -> None:
+        [(version,)] = self.db.execute("SELECT version FROM kedi_schema")
         if version != VERSION:
             raise StateError(
                 f"The store {name} has version {version}, and this release reads versions up to "
                 f"{VERSION}. Open it with the release that wrote it, or a later one."
             )
-        # An earlier opening may have closed before it could say so.
-        db.execute("UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?", self.me)
 
     def is_alive(self, holder: int) -> bool:
         if holder not in self._alive:
