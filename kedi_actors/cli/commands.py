@@ -146,21 +146,21 @@ def send(
     ] = False,
 ) -> None:
     """Send a message to a run in a store, and print the receipt."""
-    from kedi_actors.cli import steering
+    from kedi_actors.cli import remote
 
     with _reported():
         raise typer.Exit(
-            steering.send(store, run_id, message, redirect=redirect, keep_children=keep_children)
+            remote.send(store, run_id, message, redirect=redirect, keep_children=keep_children)
         )
 
 
 @app.command()
 def cancel(store: Store, run_id: RunId) -> None:
     """Cancel a run in a store, and all below it."""
-    from kedi_actors.cli import steering
+    from kedi_actors.cli import remote
 
     with _reported():
-        raise typer.Exit(steering.cancel(store, run_id))
+        raise typer.Exit(remote.cancel(store, run_id))
 
 
 @app.command()
@@ -177,18 +177,18 @@ def approve(
     json: Annotated[bool, typer.Option("--json", help="List them as JSON Lines.")] = False,
 ) -> None:
     """List the tool calls that wait for approval in a store, or decide one."""
-    from kedi_actors.cli import steering
+    from kedi_actors.cli import remote
     from kedi_actors.policy.approval import ApprovalDecision
 
     with _reported():
         decisions = [ApprovalDecision.allow()] if allow else []
         decisions += [] if deny is None else [ApprovalDecision.deny(deny)]
-        decisions += [] if edit is None else [steering.edit_of(edit)]
+        decisions += [] if edit is None else [remote.edit_of(edit)]
         if not decisions:
-            raise typer.Exit(steering.list_approvals(store, approval_id, json))
+            raise typer.Exit(remote.list_approvals(store, approval_id, json))
         if approval_id is None or len(decisions) > 1:
             raise typer.BadParameter("give one approval's id, and one of --allow, --deny, --edit.")
-        raise typer.Exit(steering.decide(store, approval_id, decisions[0]))
+        raise typer.Exit(remote.decide(store, approval_id, decisions[0]))
 
 
 @app.command()
