@@ -1,5 +1,7 @@
 """The approval handler for a program whose top profile has no policy of its own."""
 
+from typing import TYPE_CHECKING
+
 import attrs
 import trio
 
@@ -7,6 +9,9 @@ from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.prompt import Prompt, Question
 from kedi_actors.log import logger
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Risk
+
+if TYPE_CHECKING:
+    from kedi_actors.cli.stored import Stored
 
 NOBODY = "there is no terminal to ask on. To allow such calls, run the command with --approve."
 
@@ -26,11 +31,14 @@ class Approver:
         self._turn = trio.StrictFIFOLock()
         self._always: set[_Kind] = set()
         self._warned: set[_Kind] = set()
+        self.stored: Stored | None = None
 
     async def __call__(self, request: ApprovalRequest) -> ApprovalDecision:
         kind = _Kind(request.path, request.tool_name, request.risk)
         if request.risk == "read_only" or kind in self._always:
             return ApprovalDecision.allow()
+        if self.stored and (self.stored.always_defers or not self._prompt.can_ask()):
+            return self.stored.defer(request)
         if not self._prompt.can_ask():
             if kind not in self._warned:  # The model is told, but it may not pass that on.
                 self._warned.add(kind)

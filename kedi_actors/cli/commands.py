@@ -78,15 +78,36 @@ def run(
             metavar="FILE", dir_okay=False, help="Store every run's outcome in this file."
         ),
     ] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Keep the runs in this database, to resume or steer."),
+    ] = None,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Go on with the stored program that printed this key."),
+    ] = None,
+    defer: Annotated[
+        bool, typer.Option("--defer", help="Leave approvals in the store, and ask nothing here.")
+    ] = False,
 ) -> None:
     """Run a program, with results on stdout and progress on stderr."""
     from kedi_actors.cli import views
     from kedi_actors.cli.execution import Execution
 
-    variables = _variables(var or [])
+    variables, stored = _variables(var or []), None
+    if store is None and (resume is not None or defer):
+        raise typer.BadParameter("--resume and --defer need --store.")
+    if store is not None and state:
+        raise typer.BadParameter("give either --store or --state, not both.")
     with _reported():
+        if store is not None:
+            from kedi_actors.cli.stored import choose
+
+            stored = choose(store, resume, defer, approve)
         execution = Execution(views.choose(json))
-        raise typer.Exit(execution.run(file, variables, model=model, approve=approve, state=state))
+        raise typer.Exit(
+            execution.run(file, variables, model=model, approve=approve, state=state, stored=stored)
+        )
 
 
 @app.command()

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -16,6 +17,9 @@ from kedi_actors.cli.views import View
 from kedi_actors.errors import KediError
 from kedi_actors.lang.program import Program, load_program
 from kedi_actors.observe.events import listeners
+
+if TYPE_CHECKING:
+    from kedi_actors.cli.stored import Stored
 
 DRAIN_SECONDS = 2
 
@@ -40,14 +44,18 @@ class Execution:
         model: str | None,
         approve: bool,
         state: Path | None,
+        stored: "Stored | None" = None,
     ) -> int:
         """Return the exit status. An `OSError` means that output couldn't be written."""
         approver = Approver(self._printer, Prompt(self._view.pause))
+        approver.stored = stored
         with notices.forwarded(self._progress.warn):
             try:
                 program = load_program(
                     path,
                     model=model,
+                    store=stored.url if stored else None,
+                    key=stored.key if stored else None,
                     show=lambda text: self._printer.post(self._view.show, text),
                     on_message=lambda sent: self._printer.post(self._view.task_message, sent),
                     approval="allow" if approve else approver,
@@ -56,6 +64,8 @@ class Execution:
             except KediError as error:
                 self._view.error(str(error), status.BAD_INPUT)
                 return status.BAD_INPUT
+            if stored:
+                stored.announce()
             trio.run(self._supervise, program, variables)
         if self._printing.cancelled_caught:
             os._exit(self._status)  # The printer is stuck in a write, and a flush would be too.

@@ -81,12 +81,12 @@ class Interpreter:
                 self._messages.tasks[job.run_id] = task.text
                 self._on_task(task.text, job)
             case Send(task=task, text=text, interrupt=interrupt):
-                receipt = await self._jobs[task.text].send(values.text(text), interrupt=interrupt)
-                if receipt.reason:
+                job = self._jobs[task.text]
+                if reason := await invocation.send(job, values.text(text), interrupt):
                     raise step.at.error(
                         f"The {'interrupt' if interrupt else 'message'} to {task.text!r} was "
-                        f"rejected: {receipt.reason}.",
-                        _REMEDIES[receipt.reason],
+                        f"rejected: {reason}.",
+                        _REMEDIES[reason],
                     )
             case Await(name=target, task=task):
                 result = await self._messages.during(invocation.wait, self._jobs[task.text])

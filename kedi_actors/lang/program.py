@@ -47,6 +47,7 @@ class Program(KediRuntime):
         with roster.locating():
             super().__init__(roster.profiles.values(), **{**runtime_options, "run_budget": budget})
         self._override = override
+        self._key: str | None = None
         self._steps, self._show = script.steps, show or _print
         self._on_message = on_message or (lambda message: self._show(str(message)))
         self._on_task = on_task or (lambda name, task: None)
@@ -70,8 +71,10 @@ class Program(KediRuntime):
         with its own variables, `max_agents` and `run_budget`, and no task outlives it.
         """
         values = Values(self._bind(variables))
-        async with self.subagents(self._roster.lead) as scope:
+        async with self.subagents(self._roster.lead, owner=self._key) as scope:
             invocation = Invocation(scope, self._profiles)
+            if self._key:
+                invocation.make_resumable(self._key)
             for profile in self._needed():
                 await self._connect(invocation, profile)
             messages = Messages(scope, self._on_message)
@@ -141,6 +144,7 @@ def load_program(
     on_message: Callable[[TaskMessage], object] | None = None,
     on_task: Callable[[str, SubagentTask], object] | None = None,
     approval: Approval | None = None,
+    key: str | None = None,
     runtime_globals: Mapping[str, object] | None = None,
     **runtime_options: Any,
 ) -> Program:
@@ -148,13 +152,15 @@ def load_program(
 
     `on_message` gets what tasks send the program, which otherwise goes to `show`, escaped.
     `on_task` gets the name and the handle of each `> task`, before that reaches its model.
-    `approval` is the policy of a top profile that has none.
+    `approval` is the policy of a top profile that has none. With a `store`, a program that has the
+    `key` of an earlier one goes on from where that one stopped.
     """
     source, file = read_file(path), os.fspath(path)
     program = Program(
         source, file, runtime_globals, model, show, runtime_options, on_message, on_task
     )
     program._state.ceiling = Ceiling(default=approval)
+    program._key = key
     return program
 
 

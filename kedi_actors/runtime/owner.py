@@ -55,6 +55,8 @@ class Start:
     tie: Tie = Tie.CALL
     queue: RunQueue | None = None
     """In place of its owner's."""
+    run_id: str | None = None
+    """In place of a random one."""
 
 
 @attrs.define(eq=False)
@@ -281,7 +283,7 @@ class Owner:
 
     def place_run(self, start: Start) -> tuple[str, Conversation]:
         """Its id and its conversation."""
-        run_id = new_run_id()
+        run_id = start.run_id or new_run_id()
         if (after := start.after) is None:
             return run_id, Conversation.of(run_id, _entries(start.history))
         if self.stored:

@@ -241,6 +241,11 @@ class Tables:
         where = "owner = ? AND place = ? AND listed = 1 ORDER BY changed"
         return self._read(where, key_of(owner), key_of(parent, owner))
 
+    def holders(self, owner: str) -> list[tuple[int, int]]:
+        """Those who last wrote this owner's conversations, and whether they still held them."""
+        select = "SELECT DISTINCT holder, held FROM kedi_conversations WHERE owner = ?"
+        return self.db.execute(select, key_of(owner))
+
     def all_ids(self) -> list[str]:
         return [key for (key,) in self.db.execute("SELECT id FROM kedi_conversations")]
 
