@@ -199,7 +199,9 @@ class ConversationRecord:
     def closing_results(self, but_for: Collection[str] = ()) -> list[ToolResult]:
         """For the calls that were open when its process ended."""
         left = self.unfinished
-        harmless = {*left.harmless, *(each.call_id for each in left.deferrals)} if left else ()
+        # A deferral from before a restart can outlast the start of its call.
+        waiting = {each.call_id for each in left.deferrals} & {*left.going_on} if left else ()
+        harmless = {*left.harmless, *waiting} if left else ()
         return [
             ToolResult(call.id, _HARMLESS, "not_started", call.name, had_effects=False)
             if call.id in harmless or call.name == RESULT_TOOL

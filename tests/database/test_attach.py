@@ -178,3 +178,14 @@ async def test_a_redirect_withdraws_it(store):
             await request.resolve(ApprovalDecision.allow())
         await job.wait()
     assert case.bank.paid == []
+
+
+async def test_a_call_that_ran_without_its_earlier_deferral_has_effects_unknown(store):
+    case, bank = Deferring(), Bank()
+    runtime = worker(store, bank.payer(approval=case.defer))
+    await lost(runtime, "payer", lambda: case.asked, then=lambda job: job.send("Hello?"))
+    async with (lenient := worker(store, bank.payer())).subagents(owner="ann", recover=True):
+        await until(lambda: bank.paid)
+        await die(lenient)
+    async with worker(store, bank.payer()).subagents(owner="ann") as agents:
+        assert "effects unknown" in str(agents.tasks()[0].transcript)
