@@ -70,6 +70,9 @@ class TextStream:
     def is_in_a_message(self) -> bool:
         return self._open is not None
 
+    def is_writing(self, message_id: str) -> bool:
+        return self._open is not None and self._open.id == message_id
+
     def write(self, delta: str, revision: int) -> None:
         if not delta:
             return

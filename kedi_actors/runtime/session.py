@@ -25,6 +25,7 @@ from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import (
     BudgetExceeded,
     KediError,
+    RunLost,
     ScopeClosed,
     SubagentCancelled,
     SubagentError,
@@ -379,7 +380,8 @@ class SessionActor:
             self.mailbox.close()
             if self.start.stream:
                 self.start.stream.close()
-            if failures := sum(isinstance(each, KediError) for each in self._replies):
+            failed = [each for each in self._replies if isinstance(each, KediError)]
+            if failures := sum(not isinstance(each, RunLost) for each in failed):  # Those go on.
                 logger.warning("A session closed with %d failed turns uncollected.", failures)
             self.hooks.state("completed", max(self._last_revision, 0), self.account.usage)
             scope.sessions.discard(self.begin_closing)

@@ -1,8 +1,6 @@
 """A handle on a run that another process, or another scope, is running."""
 
-import secrets
-from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any
 
 import attrs
 import trio
@@ -11,7 +9,6 @@ from kedi_actors import text
 from kedi_actors.actors.lifecycle import Status
 from kedi_actors.actors.mailbox import Receipt, letter_of
 from kedi_actors.errors import ProfileError, SubagentError
-from kedi_actors.loop.stream import TextDelta
 from kedi_actors.policy.limits import MAX_MESSAGE_BYTES
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
@@ -20,10 +17,11 @@ from kedi_actors.runtime.owner import Owner
 from kedi_actors.runtime.run import current_caller
 from kedi_actors.runtime.shared import recovery
 from kedi_actors.runtime.shared.asking import TAKEOVER_SECONDS, Mirror
+from kedi_actors.runtime.shared.reading import RemoteReader
 from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
 from kedi_actors.schemas import Output
 from kedi_actors.store.records import ErrorRecord, RunRecord
-from kedi_actors.transcript import Content, Input, Reply, Transcript, codec
+from kedi_actors.transcript import Content, Input, Transcript, codec
 from kedi_actors.transcript.attachments import are_too_large
 from kedi_actors.usage import Usage
 
@@ -58,8 +56,15 @@ class Remote:
         self.owner.check_open()
         if caller := current_caller.get():
             caller.fence.check()
-        answer: dict[str, Any] | None = await self.shared.asking.ask(self.mirror, body, patience)
-        await self.shared.asking.refresh(self.mirror)
+        answer: dict[str, Any] | None = None
+        with trio.CancelScope() as asking:
+            self.owner.sessions.add(asking.cancel)  # No wait outlasts its scope.
+            try:
+                answer = await self.shared.asking.ask(self.mirror, body, patience)
+                await self.shared.asking.refresh(self.mirror)
+            finally:
+                self.owner.sessions.discard(asking.cancel)
+        self.owner.check_open()
         if answer and "error" in answer:
             error = error_of(ErrorRecord(*answer["error"]), body.get("run", self.mirror.record.id))
             error.transcript = Transcript(self.mirror.record.entries)
@@ -76,45 +81,6 @@ def sending(message: Content, interrupt: bool, keep_children: bool) -> dict[str,
         return None
     how = [bool(interrupt), bool(keep_children)]
     return {"do": "send", "letter": codec.unstructure(letter), "how": how}
-
-
-@attrs.define(eq=False)
-class RemoteReader:
-    """Each delta is a command and its answer, so text comes in larger pieces than at its source."""
-
-    _remote: Remote
-    _ask: Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]]
-    _id: str = attrs.Factory(lambda: secrets.token_hex(8))
-    _count: int = 0
-    _last: TextDelta | None = None
-    _said: str = ""
-    """All that it has been given of that one's message."""
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> TextDelta:
-        body = {"do": "read", "reader": self._id, "count": self._count}
-        answer = await self._remote.owner.host.call(self._ask, body)
-        if (not answer or answer["is_new_reader"]) and (cut_off := self.cut_off()):
-            return cut_off
-        if not (answer and answer["value"]):
-            raise StopAsyncIteration
-        delta, last = TextDelta(*answer["value"]), self._last
-        self._said = (
-            self._said if last and last.message_id == delta.message_id else ""
-        ) + delta.text
-        self._count, self._last = self._count + 1, delta
-        return delta
-
-    def cut_off(self) -> TextDelta | None:
-        """The news, given once, that its last message ended with its process and wasn't stored."""
-        last, self._last = self._last, None
-        replies = [each for each in self._remote.mirror.record.entries if isinstance(each, Reply)]
-        said = "".join(self._said.split())
-        if not last or last.abandoned or any("".join(r.text.split()) == said for r in replies[-3:]):
-            return None
-        return attrs.evolve(last, text="", abandoned=True)
 
 
 class AttachedTask(SubagentTask):
@@ -165,17 +131,20 @@ class AttachedTask(SubagentTask):
         return next(each for each in reversed(runs) if each.run_id == self._run_id)
 
     def stream(self) -> RemoteReader:
-        return RemoteReader(self._remote, self._ask)
+        return RemoteReader(self._owner, self._remote.mirror, self._ask, self._run_id)
 
     async def wait(self) -> SubagentResult:
+        self._owner.check_open()
         return await (await self._owner.host.call(self._ended)).wait()
 
     async def resume(self, message: Content | None = None, *, deps: object = None) -> SubagentTask:
+        self._owner.check_open()
         return await (await self._owner.host.call(self._restored)).resume(message, deps=deps)
 
     async def _start(
         self, task: Input | None, output: Output | None, deps: object, resuming: bool
     ) -> SubagentTask:
+        self._owner.check_open()
         restored = await self._owner.host.call(self._restored)
         return await restored._start(task, output, deps, resuming)
 
@@ -211,11 +180,15 @@ class AttachedTask(SubagentTask):
         return await self._remote.ask(body | {"run": self._run_id}, TAKEOVER_SECONDS)
 
     async def _ended(self) -> SubagentTask:
-        while self._is_in_flight:
-            await self._ask({"do": "wait"})
-            if not self._remote.mirror.record.is_held:
-                break
-        return await self._restored()
+        while True:
+            if self._is_in_flight:
+                await self._ask({"do": "wait"})
+            try:
+                return await self._restored()
+            except SubagentError:  # A process may have taken it over at this very moment.
+                record = await self._remote.shared.store().find(self._run_id)
+                if not (record and record.is_held and self._is_in_flight):
+                    raise
 
     @property
     def _is_in_flight(self) -> bool:
@@ -225,5 +198,8 @@ class AttachedTask(SubagentTask):
     async def _restored(self) -> SubagentTask:
         owner, shared = self._owner, self._remote.shared
         owner.check_open()
+        if (await shared.asking.refresh(self._remote.mirror)).is_held and self._is_in_flight:
+            problem = f"{self._run_id} is still running. Send it a message, or wait for it."
+            raise SubagentError(problem, self._run_id)
         run = await shared.restore(self._run_id, owner.place, owner.find_profile, self._output)
         return SubagentTask(run, owner)

@@ -1,5 +1,6 @@
 """Between runs and a database: holding conversations, losing them, and hearing the news."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -44,6 +45,8 @@ class SharedRuns(StoredRuns):
         """By place, whom to tell of lost trees."""
         self.takers: dict[Owner, trio.CancelScope] = {}
         """How to stop each scope that recovers from taking any more."""
+        self.leaving = weakref.WeakSet[Owner]()
+        """The scopes that have handed over, which mustn't take their sessions back."""
         self.asking = Asking(self.store)
         self._serving = Serving(self.store, self.held)
 

@@ -6,7 +6,7 @@ waits changes nothing, so it can be dropped at any time and begun again by the n
 
 import contextvars
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import trio
@@ -21,10 +21,26 @@ from kedi_actors.store.mail import Command
 from kedi_actors.store.shared import SharedStore
 from kedi_actors.transcript import Input, codec
 
+T = TypeVar("T")
+
 READERS = 1000
 """How many remote readers of streams keep their places. The least recent loses its own."""
+RETURNABLE = 32
+"""How many of the latest answers to be taken can still be put back."""
 
 ENDED = {"ended": True}
+
+
+@attrs.define(eq=False)
+class _Reader:
+    """Its far end counts the deltas that it has got, so one that never arrived is sent again."""
+
+    held: Held
+    deltas: Deltas
+    count: int = -1
+    answer: dict[str, Any] = attrs.Factory(dict)
+    turn: trio.Lock = attrs.Factory(trio.Lock)
+    """A read that was cancelled there may still be waiting here."""
 
 
 class Serving:
@@ -35,7 +51,8 @@ class Serving:
     ) -> None:
         self._store, self._held = store, held
         self._taken: dict[str, tuple[str, trio.CancelScope]] = {}
-        self._readers: dict[str, tuple[Held, Deltas, int, dict[str, Any]]] = {}
+        self._readers: dict[str, _Reader] = {}
+        self._replies: dict[str, SubagentResult | KediError] = {}
 
     def carry_out(self, commands: list[Command]) -> None:
         """`commands` are all that have no answer in the store."""
@@ -45,7 +62,7 @@ class Serving:
             held = self._held(command.conversation)
             if held and not held.frozen and command.id not in self._taken:
                 self._taken[command.id] = held.id, (scope := trio.CancelScope())
-                if answer := _at_once(held, command.body):
+                if answer := self._at_once(held, command.body):
                     self._answer(held, command, answer)
                 else:
                     start = self.nursery.start_soon
@@ -95,26 +112,51 @@ class Serving:
     async def _read(
         self, held: Held, target: Run | SessionActor, body: dict[str, Any]
     ) -> dict[str, Any]:
-        """Its reader counts the deltas that it has got, so one that never arrived is sent again."""
+        stream = target.stream if isinstance(target, Run) else target.start.stream
         key, count = body["reader"], body["count"]
-        had, reader, given, answer = self._readers.pop(key, (None, None, -1, {}))
-        if had is not held or reader is None:
-            given = -1
+        if (reader := self._readers.pop(key, None)) is None or reader.held is not held:
             if isinstance(target, Run):
                 assert target.job
-                reader = reader_of(target.stream, target.job.context.connection.host)
+                reader = _Reader(held, reader_of(stream, target.job.context.connection.host))
             else:
-                reader = Session(target).stream(until_idle=body["until_idle"])
-        try:
-            if given != count:
-                delta = await anext(reader, None)
-                answer = {"value": delta and attrs.astuple(delta), "is_new_reader": given < 0}
-                given = count
-        finally:
-            self._readers[key] = held, reader, given, answer
-            if len(self._readers) > READERS:
-                del self._readers[next(iter(self._readers))]
-        return answer
+                reader = _Reader(held, Session(target).stream(until_idle=body["until_idle"]))
+        _remember(self._readers, key, reader, READERS)
+        async with reader.turn:
+            if reader.count < count:
+                delta = await anext(reader.deltas, None)
+                is_open = bool(delta and stream and stream.is_writing(delta.message_id))
+                reader.answer = {
+                    "value": delta and attrs.astuple(delta),
+                    "is_new_reader": reader.count < 0,
+                    "place": [len(target.conversation.entries), is_open],
+                }
+                reader.count = count
+            return reader.answer
+
+    def _at_once(self, held: Held, body: dict[str, Any]) -> dict[str, Any] | None:
+        match body["do"], _target(held, body):
+            case _, None:
+                return ENDED
+            case "send", Run() | SessionActor() as target:
+                return _send(target, body)
+            case "wrap up", Run() as run:
+                return {"value": attrs.astuple(run.wrap_up(None, body["interrupt"]))}
+            case "take reply", SessionActor() as session:
+                if (reply := session.take_reply()) is None:
+                    return {"value": None}
+                _remember(self._replies, body["ticket"], reply, RETURNABLE)
+                return _failure(reply) if isinstance(reply, KediError) else {"value": reply.run_id}
+            case "put back", SessionActor() as session:
+                if (reply := self._replies.pop(body["ticket"], None)) is not None:
+                    session.put_back(reply)
+                return {"value": None}
+        return None
+
+
+def _remember(latest: dict[str, T], key: str, value: T, limit: int) -> None:
+    latest[key] = value
+    if len(latest) > limit:
+        del latest[next(iter(latest))]
 
 
 def _target(held: Held, body: dict[str, Any]) -> Run | SessionActor | None:
@@ -123,30 +165,16 @@ def _target(held: Held, body: dict[str, Any]) -> Run | SessionActor | None:
     return held.open_session
 
 
-def _at_once(held: Held, body: dict[str, Any]) -> dict[str, Any] | None:
-    match body["do"], _target(held, body):
-        case _, None:
-            return ENDED
-        case "send", Run() | SessionActor() as target:
-            letter = codec.structure(body["letter"], Input)
-            message, (interrupt, keep) = [letter.text, *letter.attachments], body["how"]
-            if isinstance(target, Run):
-                receipt = target.reference.send(
-                    message, None, interrupt=interrupt, keep_children=keep
-                )
-            elif target.closed:
-                return ENDED
-            else:
-                receipt = target.admit(message, interrupt, keep)
-            return {"value": attrs.astuple(receipt)}
-        case "wrap up", Run() as run:
-            return {"value": attrs.astuple(run.wrap_up(None, body["interrupt"]))}
-        case "take reply", SessionActor() as session:
-            reply = session.take_reply()
-            if isinstance(reply, SubagentResult | None):
-                return {"value": reply and reply.run_id}
-            return _failure(reply)
-    return None
+def _send(target: Run | SessionActor, body: dict[str, Any]) -> dict[str, Any]:
+    letter = codec.structure(body["letter"], Input)
+    message, (interrupt, keep) = [letter.text, *letter.attachments], body["how"]
+    if isinstance(target, Run):
+        receipt = target.reference.send(message, None, interrupt=interrupt, keep_children=keep)
+    elif target.closed:
+        return ENDED
+    else:
+        receipt = target.admit(message, interrupt, keep)
+    return {"value": attrs.astuple(receipt)}
 
 
 def _failure(error: KediError) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """Reaching a session by its key: here, in the process that holds it, or by taking it up."""
 
+import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import attrs
 
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.errors import RunLost, ScopeClosed
+from kedi_actors.errors import KediError, RunLost, ScopeClosed
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import Deltas, TextDelta
 from kedi_actors.result import SubagentResult
@@ -15,7 +17,8 @@ from kedi_actors.runtime.owner import Owner, Start
 from kedi_actors.runtime.session import Session, SessionActor, conversation_id
 from kedi_actors.runtime.shared import recovery
 from kedi_actors.runtime.shared.asking import Mirror
-from kedi_actors.runtime.shared.attached import Remote, RemoteReader, sending
+from kedi_actors.runtime.shared.attached import Remote, sending
+from kedi_actors.runtime.shared.reading import RemoteReader
 from kedi_actors.runtime.shared.runs import shared_runs
 from kedi_actors.store.records import ConversationRecord
 from kedi_actors.transcript import Content, Transcript
@@ -39,6 +42,8 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
     await scope.prepare(start)  # Whatever would refuse its first turn is raised now.
     while True:
         record = await shared.store().find(wanted)
+        if scope in shared.leaving:
+            raise ScopeClosed("This scope has handed its sessions over, and takes up no more.")
         held = shared.held(wanted)
         if held and (actor := held.open_session):
             if actor.closed:
@@ -89,6 +94,11 @@ class RemoteSession(Session):
         return self._remote.mirror.record
 
     @property
+    def _is_over(self) -> bool:
+        owner = self._remote.owner
+        return self._is_closed or owner.closed or owner in self._remote.shared.leaving
+
+    @property
     def key(self) -> str:
         return self._key
 
@@ -98,7 +108,7 @@ class RemoteSession(Session):
 
     @property
     def status(self) -> str:
-        if self._local or self._is_closed:
+        if self._local or self._is_over:
             return self._local.status if self._local else "closed"
         left = self._record.unfinished
         return "running" if self._record.in_flight or (left and left.is_due) else "idle"
@@ -123,19 +133,37 @@ class RemoteSession(Session):
     ) -> Receipt:
         if (body := sending(message, interrupt, keep_children)) is None:
             return Receipt("rejected", "input_too_large", None, self.run_id, None)
+        if self._is_over:
+            return Receipt("rejected", "task_finished", None, self.run_id, None)
         if answer := await self._home(self._ask, body):
             return Receipt(*answer["value"])
         return await self._here.send(message, interrupt=interrupt, keep_children=keep_children)
 
     async def reply(self) -> SubagentResult:
-        # In two steps, so that a wait which is cancelled takes no answer with it.
-        while await self._home(self._ask, {"do": "wait"}):
-            answer = await self._home(self._ask, {"do": "take reply"})
-            if answer and answer["value"]:
-                return await (await self._home(self._turn, answer["value"])).wait()
+        # In two steps, so that a caller who has gone is seldom given an answer.
+        while not self._local and await self._home(self._ask, {"do": "wait"}) is not None:
+            ticket = secrets.token_hex(8)
+            try:
+                answer = await self._home(self._ask, {"do": "take reply", "ticket": ticket})
+                if answer and answer["value"]:
+                    return await (await self._home(self._turn, answer["value"])).wait()
+            except BaseException as error:
+                if not isinstance(error, Exception):  # Cancelled, in either library.
+                    self._remote.owner.host.tell(self._put_back, ticket)
+                raise
         return await self._here.reply()
 
+    def _put_back(self, ticket: str) -> None:
+        async def ask() -> None:
+            with suppress(KediError):
+                await self._remote.ask({"do": "put back", "ticket": ticket}, 0)
+
+        if not self._remote.owner.closed:
+            self._remote.shared.asking.nursery.start_soon(ask)
+
     async def stop(self) -> bool:
+        if self._is_over:
+            return False
         answer = await self._home(self._ask, {"do": "stop"})
         return bool(answer["value"]) if answer else await self._here.stop()
 
@@ -143,10 +171,10 @@ class RemoteSession(Session):
         if self._local:
             return self._local.stream(until_idle=until_idle)
         ask = lambda body: self._ask(body | {"until_idle": until_idle})  # noqa: E731
-        return _Reader(self, RemoteReader(self._remote, ask), until_idle)
+        return _Reader(self, RemoteReader(self._remote.owner, self._remote.mirror, ask), until_idle)
 
     async def close(self) -> None:
-        if not self._is_closed and await self._home(self._ask, {"do": "close"}) is None:
+        if not self._is_over and await self._home(self._ask, {"do": "close"}) is None:
             await self._here.close()
         self._is_closed = True
 
@@ -156,11 +184,12 @@ class RemoteSession(Session):
         return self._local
 
     def _home(self, fn: Callable[..., Awaitable[T]], *args: object) -> Awaitable[T]:
+        self._remote.owner.check_open()
         return self._remote.owner.host.call(fn, *args)
 
     async def _ask(self, body: dict[str, Any]) -> dict[str, Any] | None:
         """None once the session is here."""
-        if self._is_closed:
+        if self._is_over:
             raise ScopeClosed("The session has closed. Open it again by its key.")
         while not self._local:
             if answer := await self._remote.ask(body, 0):

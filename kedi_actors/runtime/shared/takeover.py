@@ -99,6 +99,7 @@ async def taking_over(owner: Owner) -> AsyncIterator[None]:
 
 async def hand_over(owner: Owner) -> None:
     shared = shared_runs(owner, "hand_over()")
+    shared.leaving.add(owner)
     if taking := shared.takers.get(owner):
         taking.cancel()
     tops = {run.conversation.id for run in owner.live}
