@@ -9,8 +9,12 @@
     curl -N localhost:8000/ada/replies               # Each whole answer, or its error.
     curl localhost:8000/ada/history
 
-With `--state FILE`, chats outlast a restart. It listens on loopback only and has no authentication:
-a real server would take the user's name from a login, and not from the path.
+With `--store sqlite:///chats.db`, or a PostgreSQL URL, chats outlast a restart. Start a second
+worker with the same store and another `--port`, and either serves any user. Kill one mid-answer,
+and the other goes on with it for whoever is reading the feed, or next asks for that chat.
+
+It listens on loopback only and has no authentication: a real server would take the user's name from
+a login, and not from the path.
 """
 
 import argparse
@@ -118,14 +122,16 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
 
     async def shutdown(self, sockets=None):
-        await self.stack.aclose()
+        async with self.stack:
+            if self.config.app.state.has_store:  # Another worker finishes the answers under way.
+                await self.config.app.state.agents.hand_over()
         await super().shutdown(sockets)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default=ScriptedModel(stand_in))
-    parser.add_argument("--state", metavar="FILE")
+    parser.add_argument("--store", metavar="URL")
     parser.add_argument("--port", type=int, default=8000)
     options = parser.parse_args()
 
@@ -138,9 +144,8 @@ def main():
         Route("/{user}/history", history),
     ]
     app = Starlette(routes=routes, exception_handlers={KediError: explain})
-    app.state.runtime = KediRuntime(
-        PROFILES, model=options.model, subagent_state_path=options.state
-    )
+    app.state.runtime = KediRuntime(PROFILES, model=options.model, store=options.store)
+    app.state.has_store = options.store is not None
     with socket.create_server(("127.0.0.1", options.port)) as listener:
         print(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
         with contextlib.suppress(KeyboardInterrupt):

@@ -3,6 +3,8 @@ import http.client
 import json
 import signal
 
+import pytest
+
 from kedi_actors import Transcript
 from tests.programs import finish, start_program
 
@@ -10,14 +12,14 @@ LONG = "Tell me " + "more and " * 200
 
 
 @contextlib.contextmanager
-def serving(state):
+def serving(folder):
     server = start_program(f"""
         import runpy, sys
-        sys.argv[1:] = ["--port", "0", "--state", {str(state)!r}]
+        sys.argv[1:] = ["--port", "0", "--store", "sqlite:///{folder}/chats.db"]
         runpy.run_path("docs/examples/web_server.py", run_name="__main__")
     """)
     try:
-        yield Client(server.stdout.readline().strip().rpartition("//")[2])
+        yield Client(server)
     finally:
         server.send_signal(signal.SIGTERM)
         done = finish(server)
@@ -25,8 +27,8 @@ def serving(state):
 
 
 class Client:
-    def __init__(self, address):
-        self._address = address
+    def __init__(self, server):
+        self.server, self._address = server, server.stdout.readline().strip().rpartition("//")[2]
 
     def open(self, method, path, body=None):
         connection = http.client.HTTPConnection(self._address, timeout=30)
@@ -57,7 +59,7 @@ def read_until(feed, is_last):
 
 
 def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(tmp_path):
-    with serving(tmp_path / "chats.json") as client:
+    with serving(tmp_path) as client:
         feed, replies = client.open("GET", "/ada/feed"), client.open("GET", "/ada/replies")
         client.post("/ada/say", "Research nurseries.")
         assert answer(replies) == "The researcher is on it."
@@ -82,7 +84,7 @@ def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(
     with feed, replies:  # They were open as the server stopped, and have ended properly.
         assert b"Hello" not in feed.read() + replies.read()
 
-    with serving(tmp_path / "chats.json") as client:
+    with serving(tmp_path) as client:
         client.post("/bo/say", "Carry on.")
         with client.open("GET", "/bo/replies") as replies:
             assert answer(replies) == "I was told: Carry on."
@@ -90,3 +92,16 @@ def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(
     [cut_off] = [entry for entry in history if getattr(entry, "finish", None) == "cut_off"]
     assert read == cut_off.text
     assert "nurseries" not in str(history)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_second_worker_goes_on_with_the_answer_and_the_feed_of_one_that_ends(tmp_path, ending):
+    with serving(tmp_path) as first, serving(tmp_path) as second:
+        first.post("/ada/say", "Tell me " + "more and " * 10)
+        with second.open("GET", "/ada/feed") as feed, second.open("GET", "/ada/replies") as replies:
+            read_until(feed, lambda delta: "more" in delta["text"])
+            first.server.send_signal(ending)
+            read_until(feed, lambda delta: delta["abandoned"])
+            said = answer(replies)
+            assert read_until(feed, lambda delta: "finished." in delta["text"]).strip() == said
+        assert "Tell me more" in str(second.history("ada"))
