@@ -1,12 +1,14 @@
 """The approval handler for a program whose top profile has no policy of its own."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
+from kedi_actors.cli import terminal
 from kedi_actors.cli.printer import Printer
-from kedi_actors.cli.prompt import Prompt, Question
+from kedi_actors.cli.prompt import Question
 from kedi_actors.log import logger
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest, Risk
 
@@ -26,8 +28,8 @@ class _Kind:
 
 
 class Approver:
-    def __init__(self, printer: Printer, prompt: Prompt) -> None:
-        self._printer, self._prompt = printer, prompt
+    def __init__(self, printer: Printer, ask: Callable[[Question], None]) -> None:
+        self._printer, self._put = printer, ask
         self._turn = trio.StrictFIFOLock()
         self._always: set[_Kind] = set()
         self._warned: set[_Kind] = set()
@@ -37,9 +39,9 @@ class Approver:
         kind = _Kind(request.path, request.tool_name, request.risk)
         if request.risk == "read_only" or kind in self._always:
             return ApprovalDecision.allow()
-        if self.stored and (self.stored.always_defers or not self._prompt.can_ask()):
+        if self.stored and (self.stored.always_defers or not terminal.is_ours()):
             return self.stored.defer(request)
-        if not self._prompt.can_ask():
+        if not terminal.is_ours():
             if kind not in self._warned:  # The model is told, but it may not pass that on.
                 self._warned.add(kind)
                 logger.warning("%s was denied to %r: %s", kind.tool_name, kind.path[-1], NOBODY)
@@ -54,7 +56,7 @@ class Approver:
 
     async def _ask(self, request: ApprovalRequest) -> str:
         question = Question(request)
-        self._printer.post(self._prompt.ask, question)
+        self._printer.post(self._put, question)
         try:
             await question.answered.wait()
         finally:

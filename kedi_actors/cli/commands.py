@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs, so that `--help` needn't wait."""
 
 import io
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,34 @@ app = typer.Typer(
 File = Annotated[Path, typer.Argument(help="A .kedi program.", show_default=False)]
 Store = Annotated[str, typer.Argument(help="sqlite:///PATH or postgresql://...")]
 RunId = Annotated[str, typer.Argument(help="The id of a run, as 'runs' lists it.")]
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("give a number above 0.")
+    return value
+
+
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="M", help="Use this model for every profile. 'offline' needs no key."),
+]
+Approve = Annotated[
+    bool, typer.Option("--approve", help="Allow the tool calls that would be asked about.")
+]
+MaxRequests = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Allow this many model requests in all.")
+]
+MaxCost = Annotated[
+    float | None,
+    typer.Option(metavar="USD", callback=_positive, help="Allow this many dollars in all."),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS", callback=_positive, help="Allow the program, or each turn, this long."
+    ),
+]
 
 
 def main() -> None:
@@ -57,10 +86,7 @@ def options(
 @app.command()
 def run(
     file: File,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="M", help="Use this model for every profile. 'offline' needs no key."),
-    ] = None,
+    model: Model = None,
     var: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Give the program a text variable. Repeatable."),
@@ -68,10 +94,10 @@ def run(
     json: Annotated[
         bool, typer.Option("--json", help="Write events and results to stdout as JSON Lines.")
     ] = False,
-    approve: Annotated[
-        bool,
-        typer.Option("--approve", help="Allow the tool calls that would be asked about."),
-    ] = False,
+    approve: Approve = False,
+    max_requests: MaxRequests = None,
+    max_cost: MaxCost = None,
+    timeout: Timeout = None,
     state: Annotated[
         Path | None,
         typer.Option(
@@ -91,8 +117,8 @@ def run(
     ] = False,
 ) -> None:
     """Run a program, with results on stdout and progress on stderr."""
-    from kedi_actors.cli import views
     from kedi_actors.cli.execution import Execution
+    from kedi_actors.cli.limits import Limits
 
     variables, stored = _variables(var or []), None
     if store is None and (resume is not None or defer):
@@ -104,10 +130,28 @@ def run(
             from kedi_actors.cli.stored import choose
 
             stored = choose(store, resume, defer, approve)
-        execution = Execution(views.choose(json))
+        execution = Execution(Limits(max_requests, max_cost, timeout), json)
         raise typer.Exit(
             execution.run(file, variables, model=model, approve=approve, state=state, stored=stored)
         )
+
+
+@app.command()
+def chat(
+    file: File,
+    model: Model = None,
+    approve: Approve = False,
+    max_requests: MaxRequests = None,
+    max_cost: MaxCost = None,
+    timeout: Timeout = None,
+) -> None:
+    """Talk with a file's profile, and steer it and its subagents as they work."""
+    from kedi_actors.cli.chat import Chat
+    from kedi_actors.cli.limits import Limits
+
+    with _reported():
+        session = Chat(Limits(max_requests, max_cost, timeout))
+        raise typer.Exit(session.run(file, {}, model=model, approve=approve, state=None))
 
 
 @app.command()

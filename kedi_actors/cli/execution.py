@@ -1,19 +1,22 @@
-"""`kedi-actors run`: one program, from loading it to its exit status."""
+"""`kedi-actors run` and `chat`: one program, from loading it to its exit status."""
 
+import math
 import os
 import signal
 from collections.abc import AsyncIterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
+from rich.console import Console
 
-from kedi_actors.cli import notices, status
+from kedi_actors.cli import notices, status, terminal, views
 from kedi_actors.cli.approver import Approver
+from kedi_actors.cli.controls import Controls
+from kedi_actors.cli.limits import Limits
 from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.progress import Progress
-from kedi_actors.cli.prompt import Prompt
-from kedi_actors.cli.views import View
 from kedi_actors.errors import KediError
 from kedi_actors.lang.program import Program, load_program
 from kedi_actors.observe.events import listeners
@@ -27,9 +30,12 @@ DRAIN_SECONDS = 2
 class Execution:
     """A signal or a failed write cancels the program, and the exit waits for its teardown."""
 
-    def __init__(self, view: View) -> None:
-        self._view, self._printer = view, Printer()
-        self._progress = Progress(self._printer, view)
+    def __init__(self, limits: Limits, as_json_lines: bool = False) -> None:
+        self._limits, self._printer = limits, Printer()
+        self._controls = Controls(self._printer)
+        self._steers = not as_json_lines and views.can_steer()
+        self._view = views.JsonView() if as_json_lines else self._choose_view()
+        self._progress = Progress(self._printer, self._view)
         self._working, self._printing = trio.CancelScope(), trio.CancelScope()
         self._worked = trio.Event()
         self._status = status.OK
@@ -47,9 +53,10 @@ class Execution:
         stored: "Stored | None" = None,
     ) -> int:
         """Return the exit status. An `OSError` means that output couldn't be written."""
-        approver = Approver(self._printer, Prompt(self._view.pause))
+        approver = Approver(self._printer, self._view.ask)
         approver.stored = stored
-        with notices.forwarded(self._progress.warn):
+        keyboard = terminal.borrowed() if self._steers else nullcontext()
+        with keyboard, notices.forwarded(self._progress.warn):
             try:
                 program = load_program(
                     path,
@@ -58,20 +65,35 @@ class Execution:
                     key=stored.key if stored else None,
                     show=lambda text: self._printer.post(self._view.show, text),
                     on_message=lambda sent: self._printer.post(self._view.task_message, sent),
+                    on_task=lambda name, task: self._printer.post(self._view.named, name, task),
                     approval="allow" if approve else approver,
                     subagent_state_path=state,
+                    **self._limits.runtime_options(),
                 )
             except KediError as error:
                 self._view.error(str(error), status.BAD_INPUT)
                 return status.BAD_INPUT
             if stored:
                 stored.announce()
+            self._limits.apply_to_roots(program)
             trio.run(self._supervise, program, variables)
         if self._printing.cancelled_caught:
             os._exit(self._status)  # The printer is stuck in a write, and a flush would be too.
         if self._crash:
             raise self._crash
         return self._status
+
+    def _choose_view(self) -> views.View:
+        if self._steers:
+            from kedi_actors.cli.interactive import SteeringView  # Loads prompt_toolkit.
+
+            return SteeringView(Console(stderr=True), self._controls)
+        return views.TreeView(Console(stderr=True)) if views.can_draw() else views.LinesView()
+
+    async def _perform(self, program: Program, variables: Mapping[str, str]) -> object:
+        with trio.move_on_after(self._limits.seconds or math.inf):
+            return await program.run_program(**variables)
+        raise KediError(f"The program ran for {self._limits.seconds:g} s. Raise --timeout.")
 
     async def _supervise(self, program: Program, variables: Mapping[str, str]) -> None:
         with trio.open_signal_receiver(*_stop_signals()) as signals:
@@ -86,6 +108,7 @@ class Execution:
         # Later signals go unread: the teardown is bounded, and cutting it short would leak work.
         self._signal = signal.Signals(await anext(signals))
         self._status = status.SIGNALLED + self._signal
+        self._view.hurried = True
         self._working.cancel()
         await self._worked.wait()
         self._printing.relative_deadline = DRAIN_SECONDS
@@ -93,7 +116,7 @@ class Execution:
     async def _print(self, program: Program) -> None:
         def serve() -> None:
             try:
-                self._printer.serve(lambda: self._view.tick(program.statistics))
+                self._view.serve(self._printer, program.statistics)
             finally:
                 self._view.pause()
 
@@ -110,10 +133,11 @@ class Execution:
         failure: Exception | None = None
         listeners.set((*listeners.get(), self._progress))
         with self._working:
-            try:
-                value = await program.run_program(**variables)
-            except Exception as error:
-                failure = error
+            async with self._controls.over(program):
+                try:
+                    value = await self._perform(program, variables)
+                except Exception as error:
+                    failure = error
         self._printer.post(self._view.finish)
         if self._signal:
             self._printer.post(self._view.error, f"Stopped by {self._signal.name}.", self._status)

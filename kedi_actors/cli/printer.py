@@ -1,7 +1,6 @@
 """The printer: the one thread that writes, so that a slow reader never holds up a run."""
 
 import functools
-import math
 import queue
 import time
 from collections.abc import Callable
@@ -17,6 +16,8 @@ class Printer:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self.done = False
+        """Whether it has been closed and drained."""
 
     def post(self, job: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         """From any thread. Never blocks."""
@@ -25,17 +26,27 @@ class Printer:
     def close(self) -> None:
         self._jobs.put(None)
 
-    def serve(self, tick: Callable[[], object]) -> None:
-        """Block until closed and drained, calling `tick` every `TICK_SECONDS`."""
-        due = -math.inf
-        while True:
-            if time.monotonic() >= due:
-                tick()
-                due = time.monotonic() + TICK_SECONDS
-            try:
-                job = self._jobs.get(timeout=max(due - time.monotonic(), 0))
-            except queue.Empty:
-                continue
-            if job is None:
-                return
+    def serve(self, tick: Callable[[], object], until: Callable[[], bool] = lambda: False) -> None:
+        """Block until it's `done`, calling `tick` and `until` every `TICK_SECONDS`."""
+        while not (self.done or until()):
+            tick()
+            due = time.monotonic() + TICK_SECONDS
+            while not self.done and (left := due - time.monotonic()) > 0:
+                try:
+                    job = self._jobs.get(timeout=left)
+                except queue.Empty:
+                    break
+                self._do(job)
+
+    def catch_up(self) -> bool:
+        """Do the jobs that are waiting now. Returns whether there were any."""
+        waiting = self._jobs.qsize()
+        for _ in range(waiting):
+            self._do(self._jobs.get())
+        return waiting > 0
+
+    def _do(self, job: Callable[[], object] | None) -> None:
+        if job is None:
+            self.done = True
+        elif not self.done:
             job()

@@ -3,22 +3,15 @@
 Only a line typed after a question has appeared can answer it.
 """
 
-import os
-import select
 import sys
-from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import attrs
 from rich.console import Console
 
 from kedi_actors.bridge.crossing import Signal
-from kedi_actors.cli import wording
-from kedi_actors.cli.printer import TICK_SECONDS
+from kedi_actors.cli import terminal, wording
 from kedi_actors.policy.approval import ApprovalRequest
-
-if sys.platform != "win32":
-    import termios
 
 Answer: TypeAlias = Literal["once", "always", "deny"]
 
@@ -43,34 +36,21 @@ class _Withdrawn(Exception):
 
 
 class Prompt:
-    def __init__(self, pause: Callable[[], None]) -> None:
-        """`pause` clears the terminal of whatever is being redrawn."""
-        self._pause = pause
+    def __init__(self) -> None:
         self._late_answer_possible = False
-
-    def can_ask(self) -> bool:
-        if sys.platform == "win32" or not (
-            sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
-        ):
-            return False
-        try:  # A background job that reads is suspended, and every run with it.
-            return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-        except OSError:  # It isn't the controlling terminal, so there is no job control.
-            return True
 
     def ask(self, question: Question) -> None:
         """Block until the question is answered or withdrawn."""
         if question.withdrawn:
             return
-        self._pause()
         try:
             question.answer = self._converse(question)
         except EOFError:
             self._late_answer_possible = False
-            _say("\nDenied, as the input ended.")
+            _say("Denied, as the input ended.")
         except _Withdrawn:
-            _discard_input()
-            _say("\nWithdrawn: that call was redirected or cancelled, and won't run.")
+            _say("Withdrawn: that call was redirected or cancelled, and won't run.")
+        terminal.discard_input()
         question.answered.set()
 
     def _converse(self, question: Question) -> Answer:
@@ -89,25 +69,19 @@ class Prompt:
             whole = True
 
 
-def _say(text: str, end: str = "\n") -> None:
-    print(text, end=end, file=sys.stderr, flush=True)
-
-
-def _discard_input() -> None:
-    try:
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    except termios.error as error:  # The terminal has gone.
-        raise OSError(*error.args) from None
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def _read(prompt: str, question: Question) -> str:
-    _discard_input()
-    _say(prompt, end="")
-    while not question.withdrawn:
-        if select.select([sys.stdin], [], [], TICK_SECONDS)[0] and not question.withdrawn:
-            # Not through `sys.stdin`, whose buffer would keep a line for the next question.
-            line = os.read(sys.stdin.fileno(), 4096)
-            if not line.endswith(b"\n"):
-                raise EOFError
-            return line.decode(errors="replace").strip().lower()
-    raise _Withdrawn
+    from kedi_actors.cli.keyboard import InputLine  # Slow to load, and most runs ask nothing.
+
+    line = InputLine(prompt)
+    line.bind("enter", line.leave)
+    line.bind("c-d", lambda: line.leave(EOFError()))
+    line.bind("c-z", line.app.suspend_to_background)
+    terminal.discard_input()
+    line.run(lambda: line.leave() if question.withdrawn else None)
+    if question.withdrawn:
+        raise _Withdrawn
+    return line.buffer.text.strip().lower()

@@ -10,19 +10,21 @@ from kedi_actors.cli.board import Run
 
 HEADINGS = ("RUN", "STATE", "REV", "WAITING ON", "REQUESTS", "TOOLS", "TOKENS", "COST")
 COLOURS = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "yellow"}
+SPARE = ("TOOLS", "REQUESTS", "TOKENS", "COST", "REV")
+"""The columns that a narrow window loses, in that order."""
 # Before a child, before the last child, and beneath each of those.
 GUIDES = ("├─ ", "└─ ", "│  ", "   ")
 ASCII_GUIDES = ("|- ", "`- ", "|  ", "   ")
 
 
-def draw(runs: Collection[Run], options: ConsoleOptions) -> Text:
+def draw(runs: Collection[Run], options: ConsoleOptions, picked: Run | None = None) -> Text:
     """Draw runs, given in the order started. Short of height, notes go first, then ended runs."""
-    return _Frame(options).draw(runs) if runs else Text()
+    return _Frame(options, picked).draw(runs) if runs else Text()
 
 
 class _Frame:
-    def __init__(self, options: ConsoleOptions) -> None:
-        self._options = options
+    def __init__(self, options: ConsoleOptions, picked: Run | None) -> None:
+        self._options, self._picked = options, picked
         self._guides = ASCII_GUIDES if options.ascii_only else GUIDES
         # The margins leave room for an echoed ^C, and for the cursor's line.
         self._width = max(options.size.width - 2, 1)
@@ -30,14 +32,15 @@ class _Frame:
 
     def draw(self, runs: Collection[Run]) -> Text:
         room = self._height - 1
-        ranked = sorted(runs, key=lambda run: run.live)[::-1]  # Live first, then newest.
+        ranked = sorted(runs, key=lambda run: (run is self._picked, run.live))[::-1]  # Then newest.
         shown = set(runs) if len(runs) <= room else _with_ancestors(ranked, room - 1)
         hidden = [run for run in runs if run not in shown]
-        with_notes = [run for run in ranked if run in shown and (run.commentary or run.revision)]
+        with_notes = [run for run in ranked if run in shown and (run.commentary or run.redirected)]
         noted = [] if hidden else with_notes[: room - len(shown)]
 
         places = list(self._walk([run for run in runs if not run.parent], shown, None))
         rows = [[Text(heading, "dim") for heading in HEADINGS]]
+        rows[0][0].pad_left(len(self._margin(None)))
         rows += [self._cells(run, guide) for run, guide, _ in places]
         heading, *aligned = self._align(rows)
         lines = [heading]
@@ -61,11 +64,13 @@ class _Frame:
             yield from self._walk(run.children, shown, below)
 
     def _cells(self, run: Run, guide: str) -> list[Text]:
-        usage, widest = run.usage, max(self._width // 4, 12)
-        name = self._cut(self._text(run.name, "bold"), widest)
+        usage, widest = run.usage, max(self._width // 3, 12)
+        name = self._cut(
+            self._text(run.title, "bold reverse" if run is self._picked else "bold"), widest
+        )
         return [
-            Text.assemble((guide, "dim"), name),
-            Text(run.state, COLOURS[run.state]),
+            Text.assemble(self._margin(run), (guide, "dim"), name),
+            Text(run.state, COLOURS.get(run.state, "")),
             Text(str(run.revision), "bold magenta" if run.revision else ""),
             self._cut(self._text(run.waiting_on), widest),
             Text(str(usage.requests)),
@@ -75,15 +80,24 @@ class _Frame:
         ]
 
     def _align(self, rows: list[list[Text]]) -> list[Text]:
-        for heading, column in zip(HEADINGS, zip(*rows, strict=True), strict=True):
+        columns = dict(zip(HEADINGS, zip(*rows, strict=True), strict=True))
+        for heading, column in columns.items():
             width = max(cell.cell_len for cell in column)
             for cell in column:
                 cell.align("right" if heading in HEADINGS[4:] else "left", width)
-        return [Text("  ").join(row) for row in rows]
+        for heading in SPARE:
+            if sum(column[0].cell_len + 2 for column in columns.values()) - 2 > self._width:
+                del columns[heading]
+        return [Text("  ").join(row) for row in zip(*columns.values(), strict=True)]
+
+    def _margin(self, run: Run | None) -> str:
+        return "" if self._picked is None else "> " if run is self._picked else "  "
 
     def _note(self, run: Run, below: str) -> Text:
-        note = Text.assemble((below + self._guides[2 if run.children else 3], "dim"))
-        if run.revision:
+        note = Text.assemble(
+            self._margin(None), (below + self._guides[2 if run.children else 3], "dim")
+        )
+        if run.redirected:
             note.append("redirected  ", "magenta")
         if run.commentary:
             note.append(self._text(f'"{run.commentary}"', "italic"))

@@ -1,4 +1,4 @@
-"""The three ways to present a run. Results go to stdout, and progress and problems to stderr."""
+"""The ways to present a run. Results go to stdout, and progress and problems to stderr."""
 
 import json
 import sys
@@ -8,8 +8,10 @@ import attrs
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from kedi_actors.cli import escapes, tree
+from kedi_actors.cli import escapes, terminal, tree
 from kedi_actors.cli.board import Board
+from kedi_actors.cli.printer import Printer
+from kedi_actors.cli.prompt import Prompt, Question
 from kedi_actors.lang.messages import TaskMessage
 from kedi_actors.lang.values import as_text
 from kedi_actors.observe.events import (
@@ -19,6 +21,7 @@ from kedi_actors.observe.events import (
     AgentRunStateEvent,
     AgentToolEvent,
 )
+from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.state import RuntimeStatistics
 from kedi_actors.text import harmless, labelled
 
@@ -33,8 +36,24 @@ EVENT_TYPES = {
 class View:
     """Shows results and problems, and no progress. Only one thread at a time may call it."""
 
+    def __init__(self) -> None:
+        self._prompt = Prompt()
+        self.hurried = False
+        """Set from any thread after a signal, when nothing may wait for the person any more."""
+
+    def serve(self, printer: Printer, statistics: Callable[[], RuntimeStatistics]) -> None:
+        """Block until the printer is done."""
+        printer.serve(lambda: self.tick(statistics))
+
     def event(self, event: AgentEvent) -> None:
         pass
+
+    def named(self, name: str, task: SubagentTask) -> None:
+        """The program has started this task."""
+
+    def ask(self, question: Question) -> None:
+        self.pause()
+        self._prompt.ask(question)
 
     def tick(self, statistics: Callable[[], RuntimeStatistics]) -> None:
         """Called a few times a second."""
@@ -70,12 +89,17 @@ class View:
 
 class TreeView(View):
     def __init__(self, console: Console) -> None:
+        super().__init__()
         self._console = console
         self._board = Board()
         self._live: Live | None = None
 
     def event(self, event: AgentEvent) -> None:
         self._board.record(event)
+
+    def named(self, name: str, task: SubagentTask) -> None:
+        if run := self._board.runs.get(task.run_id):
+            run.task = name
 
     def tick(self, statistics: Callable[[], RuntimeStatistics]) -> None:
         self._board.update(statistics().tasks)
@@ -105,6 +129,7 @@ class TreeView(View):
 
 class LinesView(View):
     def __init__(self) -> None:
+        super().__init__()
         self._revisions: dict[str, int] = {}
 
     def event(self, event: AgentEvent) -> None:
@@ -159,12 +184,13 @@ class JsonView(View):
         print(json.dumps({"type": kind, **fields}), flush=True)
 
 
-def choose(as_json_lines: bool) -> View:
-    if as_json_lines:
-        return JsonView()
-    console = Console(stderr=True)
+def can_draw() -> bool:
     # With FORCE_COLOR, Rich takes a log file for a terminal.
-    return TreeView(console) if sys.stderr.isatty() and console.is_interactive else LinesView()
+    return sys.stderr.isatty() and Console(stderr=True).is_interactive
+
+
+def can_steer() -> bool:
+    return can_draw() and terminal.exists() and not terminal.is_in_a_pipeline()
 
 
 def print_drawing(drawing: RenderableType) -> None:

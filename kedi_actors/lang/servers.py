@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ _KEY_IN_PATH = re.compile(r"(?<=[^/]/)[\w=-]{20,}")
 
 
 def servers_of(at: Span, keys: dict[str, Key], host: Mapping[str, object]) -> list[McpServer]:
-    variables = {**os.environ, "PROGRAM_DIR": at.folder, **host}
+    variables = _variables(at, host)
     fields = _fields(keys, lambda text, key: _filled(text, key, variables))
     try:
         if "config" not in fields:
@@ -36,13 +37,17 @@ def servers_of(at: Span, keys: dict[str, Key], host: Mapping[str, object]) -> li
         raise (named[-1] if named else at).refusal(error) from None
 
 
+def _variables(at: Span, host: Mapping[str, object]) -> dict[str, object]:
+    return {**os.environ, "PROGRAM_DIR": at.folder, "PROGRAM_PYTHON": sys.executable, **host}
+
+
 def outline(keys: dict[str, Key], host: Mapping[str, object]) -> list[str]:
     """What a valid block would run, reach and read. Variables stay names, and secrets hidden."""
     if not (key := keys.get("config")):
         fields = _fields(keys, lambda text, _: text)
         read = [name for escaped, name in _VARIABLE.findall(str(fields)) if not escaped]
         return _outline(fields, read)
-    variables = {**os.environ, "PROGRAM_DIR": key.at.folder, **host}
+    variables = _variables(key.at, host)
     fields = _fields(keys, lambda text, key: _filled(text, key, variables))
     lines = []
     for entry in mcp_config.read_config(_config(keys, fields["config"]), fields.get("name")):

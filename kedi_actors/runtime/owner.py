@@ -275,6 +275,8 @@ class Owner:
         task = start.task.text if start.task else ""
         context.hooks.run_started(run.conversation.id, context.connection.model_name, task)
         job.task.open(first, start.tie)
+        if on_start := run.profile.state.on_start:
+            on_start(run, self)
 
     def adopt(self, run: Run) -> None:
         self.runs[run.run_id] = self._unobserved[run.run_id] = run

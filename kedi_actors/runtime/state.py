@@ -1,7 +1,7 @@
 """What all the runs of one runtime share, and a snapshot of what they are doing."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -71,6 +71,8 @@ class RuntimeState:
     """What is above the top of each tree."""
     live: dict[LiveRun, None] = attrs.Factory(dict)
     """For statistics only. Nothing is addressed through it."""
+    on_start: Callable[[Any, Any], object] | None = None
+    """Gets each new `Run`, at any depth, with its `Owner`, for a person who steers them all."""
     stragglers: Ledger = attrs.Factory(Ledger)
     _slots: weakref.WeakKeyDictionary[Host, Slots] = attrs.Factory(weakref.WeakKeyDictionary)
     _services: weakref.WeakKeyDictionary[Host, Services] = attrs.Factory(weakref.WeakKeyDictionary)

@@ -1,31 +1,95 @@
-"""Retakes docs/live-tree.svg from a real run: `python -m tests.cli.picture`."""
+"""Records docs/live-tree.svg from a real run, typing as a person would.
 
-import io
-import re
+python -m tests.cli.picture
+"""
+
+import html
+import itertools
 import shlex
-
-from rich.console import Console
-from rich.terminal_theme import MONOKAI
-from rich.text import Text
+import time
 
 from tests.cli.terminal import Terminal
 from tests.programs import ROOT
 
 ARGUMENTS = ["run", "docs/examples/redirect.kedi", "--model", "offline"]
-COLUMNS = 80
+COLUMNS, ROWS = 100, 24
+WIDTH, HEIGHT, MARGIN = 8.4, 18, 14
+PAPER, INK = "#1e1f29", "#e6e6e6"
+COLOURS = {"cyan": "#66d9ef", "green": "#a6e22e", "magenta": "#f48fb1", "red": "#ff6b6b"}
+LAST_FRAME_SECONDS = 6
 
 
-def last_live_frame():
-    """The last whole frame that the command drew while the redirected task was still running."""
-    with Terminal(*ARGUMENTS, columns=COLUMNS) as terminal:
-        assert terminal.wait() == 0, terminal.lines
-    frames = terminal.raw.decode().replace("\r", "").split("\x1b[2K")
-    drawn = [Text.from_ansi(frame) for frame in frames]
-    return [frame for frame in drawn if re.search(r"investigator +running", frame.plain)][-1]
+def record():
+    """Each screen, as rows of SVG, with the time at which it appeared."""
+    frames = []
+    with Terminal(*ARGUMENTS, columns=COLUMNS, rows=ROWS) as terminal:
+
+        def watch(seconds):
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:
+                time.sleep(0.05)
+                terminal.catch_up()
+                rows = [row(terminal.screen.buffer[y], y + 1) for y in range(ROWS)]
+                if not frames or rows != frames[-1][1]:
+                    frames.append((time.monotonic(), rows))
+
+        terminal.until("tool search_logs")
+        watch(2.5)
+        for letter in "Look at DNS":
+            terminal.type(letter.encode())
+            watch(0.12)
+        watch(0.8)
+        terminal.type(b"\x12")
+        watch(3)
+        assert terminal.wait() == 0 and "cause: delivered" in "".join(terminal.lines)
+    return frames
+
+
+def row(cells, y):
+    drawn, x = [], 0
+    styled = itertools.groupby((cells[n] for n in range(COLUMNS)), lambda c: (c.fg, c.bold))
+    for (colour, bold), run in styled:
+        letters = "".join(cell.data for cell in run)
+        if text := letters.rstrip():
+            drawn.append(words(text, x, y, COLOURS.get(colour, INK), bold))
+        x += len(letters)
+    return "".join(drawn)
+
+
+def words(text, x, y, colour=INK, bold=False):
+    place = f'x="{MARGIN + x * WIDTH:.1f}" y="{MARGIN + (y + 1) * HEIGHT}"'
+    look = f'fill="{colour}"' + ' font-weight="bold"' * bold
+    spelled = html.escape(text).replace(" ", "&#160;")
+    return f'<text {place} textLength="{len(text) * WIDTH:.1f}" {look}>{spelled}</text>'
+
+
+def animation(frames):
+    """Each row is drawn once, and is visible for as long as it stayed the same."""
+    start = frames[0][0]
+    total = frames[-1][0] - start + LAST_FRAME_SECONDS
+    parts = [words(f"$ kedi-actors {shlex.join(ARGUMENTS)}", 0, 0)]
+    for y in range(ROWS):
+        changes = [next(same) for _, same in itertools.groupby(frames, lambda f, y=y: f[1][y])]
+        times = [(at - start) / total for at, _ in changes] + [1]
+        for (_, rows), (begin, end) in zip(changes, itertools.pairwise(times), strict=True):
+            if rows[y]:  # A viewer that can't animate shows the last frame.
+                parts.append(
+                    f'<g opacity="{int(end == 1)}">{rows[y]}<animate attributeName="opacity" '
+                    f'values="0;1;0" keyTimes="0;{begin:.4f};{end:.4f}" calcMode="discrete" '
+                    f'dur="{total:.1f}s" repeatCount="indefinite"/></g>'
+                )
+    used = max(y for _, rows in frames for y in range(ROWS) if rows[y]) + 2
+    size = f"{COLUMNS * WIDTH + 2 * MARGIN:.0f} {used * HEIGHT + 2 * MARGIN + 6}"
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {size}" font-size="14" '
+            'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace">',
+            f'<rect width="100%" height="100%" rx="8" fill="{PAPER}"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
 
 
 if __name__ == "__main__":
-    console = Console(record=True, width=COLUMNS, file=io.StringIO())
-    console.print(Text(f"$ kedi-actors {shlex.join(ARGUMENTS)}"), last_live_frame(), sep="\n")
-    svg = console.export_svg(title="kedi-actors", theme=MONOKAI, unique_id="tree")
-    (ROOT / "docs/live-tree.svg").write_text(re.sub(r"@font-face \{.*?}\s*", "", svg, flags=re.S))
+    (ROOT / "docs/live-tree.svg").write_text(animation(record()), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import subprocess
 import sys
 import termios
@@ -31,7 +32,9 @@ class Terminal:
     def __enter__(self):
         return self
 
-    def __exit__(self, *exception):
+    def __exit__(self, kind, error, traceback):
+        if error:
+            error.add_note("\n".join(["The screen was:", *self.lines]))
         self._process.kill()
         self._process.wait()
         os.close(self._fd)
@@ -50,6 +53,10 @@ class Terminal:
         self._stream.feed(data)
         return bool(data)
 
+    def catch_up(self):
+        while select.select([self._fd], [], [], 0)[0] and self.read():
+            pass
+
     def until(self, *words):
         """Wait until one line of the screen holds all these words."""
         while not any(all(word in line for word in words) for line in self.lines):
@@ -59,6 +66,10 @@ class Terminal:
         """Wait until the last line of the screen is this prompt, with nothing typed after it."""
         while self.lines[-1:] != [prompt]:
             assert self.read(), "\n".join([f"{prompt!r} never showed:", *self.lines])
+
+    def resize(self, columns, rows):
+        self.screen.resize(rows, columns)
+        termios.tcsetwinsize(self._fd, (rows, columns))
 
     def type(self, keys):
         os.write(self._fd, keys)

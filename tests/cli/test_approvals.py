@@ -96,10 +96,13 @@ def test_parallel_calls_are_asked_in_turn_and_typing_ahead_answers_none(program,
 
     with Terminal("run", program(PROFILES, AWAIT), command=LAUNCHER, rows=40) as terminal:
         terminal.until("worker", "running")
-        terminal.type(b"a\ny")
-        while b"a\r\ny" not in terminal.raw:
-            assert terminal.read()
+        terminal.type(b"a\nokay")
+        terminal.until("job> okay")
         first.release()
+        terminal.until("A call needs approval.")  # It waits for the line that is being typed.
+        terminal.type(b"\ny\ny")
+        terminal.until("job> y")
+        terminal.type(b"\x15")
         terminal.prompted(ASKED)
         [asked] = [line for line in terminal.lines if '"path"' in line]
         assert not terminal.screen.cursor.hidden
@@ -114,12 +117,13 @@ def test_parallel_calls_are_asked_in_turn_and_typing_ahead_answers_none(program,
     assert calls() == [f"erase {allowed}"]
 
 
-def test_a_late_answer_to_a_withdrawn_question_approves_nothing(program, server, calls):
+@pytest.mark.parametrize("term", ["xterm", "dumb"])
+def test_a_late_answer_to_a_withdrawn_question_approves_nothing(program, server, calls, term):
     server.script("You work", Call("erase", path="old"), Call("erase", path="new"), "Done.")
     server.script("You differ", sibling := Hold())
     source = program(PROFILES, OTHER, "> interrupt: job:\n    >> Change course.", AWAIT)
 
-    with Terminal("run", source, command=LAUNCHER) as terminal:
+    with Terminal("run", source, command=LAUNCHER, TERM=term) as terminal:
         terminal.prompted(ASKED)
         sibling.release()  # It ends, and the program redirects, all while the question is open.
         terminal.until("Withdrawn")
@@ -141,8 +145,8 @@ def test_ctrl_c_at_a_question_tears_down_and_asks_no_more(program, server, calls
         assert terminal.wait() == 130
 
     *_, worker, error = terminal.lines
-    assert "worker  cancelled" in worker and error == "error: Stopped by SIGINT."
-    assert terminal.raw.count(b"Allow?") == 1 and b"Another call" not in terminal.raw
+    assert "job (worker)  cancelled" in worker and error == "error: Stopped by SIGINT."
+    assert terminal.raw.count(b"wants to call") == 1 and b"Another call" not in terminal.raw
     assert calls() == []
 
 

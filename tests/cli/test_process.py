@@ -30,7 +30,7 @@ def test_the_live_tree_follows_the_runs_and_ctrl_c_tears_them_down(program, serv
     server.script("You lead", [f"Asking.{NASTY}", DELEGATE])
     server.script("You help", Hold())
 
-    with Terminal("run", program(TEAM), columns=100) as terminal:
+    with Terminal("run", program(TEAM), columns=110) as terminal:
         terminal.until("helper", "running", "model", " 1 ")
         terminal.until("lead", "running", "tool delegate_task", " 15")
         terminal.until(r'"Asking.[red]x[/] :smile: \x1b[2J')
@@ -40,7 +40,7 @@ def test_the_live_tree_follows_the_runs_and_ctrl_c_tears_them_down(program, serv
     shown, heading, boss, lead, _, helper, error = words(terminal.lines)
     assert (shown, heading) == ("Started.", "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS COST")
     assert boss == "boss cancelled 0 2 1 15 ?"
-    assert lead == "└─ lead cancelled 0 2 1 15 ?"
+    assert lead == "└─ job (lead) cancelled 0 2 1 15 ?"
     assert helper == "└─ helper cancelled 0 1 0 0 ?"
     assert error == "error: Stopped by SIGINT."
     assert not terminal.screen.cursor.hidden
@@ -61,7 +61,8 @@ def test_text_shown_mid_run_stays_above_the_tree_in_ascii_without_colour(program
         r"Caf\xe9.",
         "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS COST",
         "boss completed 0 1 0 15 ?",
-        "`- lead completed 0 1 0 15 ?",
+        "`- job (lead) completed 0 1 0 15 ?",
+        '"Caf?."',
     ]
     assert b"[32m" not in terminal.raw and b"[36m" not in terminal.raw
 

@@ -15,8 +15,7 @@ def stalled():
 
 
 def drained(printer, capsys):
-    printer.close()
-    printer.serve(lambda: None)
+    printer.catch_up()
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 

@@ -1,6 +1,7 @@
 from tests.programs import ROOT
 
-EXAMPLE = ROOT / "docs/examples/redirect.kedi"
+EXAMPLE = ROOT / "tests/cli/outage.kedi"
+DEMO = ROOT / "docs/examples/redirect.kedi"
 
 NASTY = "[red]x[/] :smile: \x1b[2J\x9b1m\x07\u202e\rerror: fake\nrun_0 boss: completed\u2028end"
 ACTIVE = set("\x1b\x9b\x07\u202e\r")

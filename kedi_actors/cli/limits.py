@@ -1,0 +1,47 @@
+"""The limits given on the command line. Each bounds the whole, in place of each run's default."""
+
+from typing import Any
+
+import attrs
+
+from kedi_actors.lang.program import Program
+from kedi_actors.policy.limits import (
+    MAX_REQUESTS,
+    MAX_TOOL_CALLS,
+    Implied,
+    RootLimits,
+    RunBudget,
+    SubagentUsageLimits,
+)
+
+
+@attrs.frozen
+class Limits:
+    requests: int | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+
+    @property
+    def budget(self) -> RunBudget | None:
+        given = self.requests or self.cost_usd
+        return RunBudget(request_limit=self.requests, cost_usd=self.cost_usd) if given else None
+
+    def runtime_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"run_budget": self.budget}
+        if self.requests:
+            options["subagent_usage_limits"] = SubagentUsageLimits(
+                request_limit=min(self.requests, MAX_REQUESTS), tool_calls_limit=None
+            )
+        if self.seconds:
+            options["subagent_timeout"] = self.seconds
+        return options
+
+    def apply_to_roots(self, program: Program) -> None:
+        """A runtime has no option for these, and a file can't set them on its profiles."""
+        for profile in program._profiles.values():
+            if self.requests:
+                calls = Implied(max(2 * self.requests, MAX_TOOL_CALLS))
+                limits = RootLimits(request_limit=self.requests, tool_calls_limit=calls)
+                profile.as_root = attrs.evolve(profile.as_root, limits=limits)
+            if self.seconds:
+                profile.as_root = attrs.evolve(profile.as_root, timeout=self.seconds)
