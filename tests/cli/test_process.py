@@ -39,9 +39,10 @@ def test_the_live_tree_follows_the_runs_and_ctrl_c_tears_them_down(program, serv
 
     shown, heading, boss, lead, _, helper, error = words(terminal.lines)
     assert (shown, heading) == ("Started.", "RUN STATE REV WAITING ON REQUESTS TOOLS TOKENS COST")
-    assert boss == "boss cancelled 0 2 1 15 ?"
-    assert lead == "└─ job (lead) cancelled 0 2 1 15 ?"
-    assert helper == "└─ helper cancelled 0 1 0 0 ?"
+    estimate = int(helper.split()[-2])  # For its request, which was cut off.
+    assert boss == f"boss cancelled 0 2 1 {15 + estimate} ?"
+    assert lead == f"└─ job (lead) cancelled 0 2 1 {15 + estimate} ?"
+    assert helper == f"└─ helper cancelled 0 1 0 {estimate} ?"
     assert error == "error: Stopped by SIGINT."
     assert not terminal.screen.cursor.hidden
 
