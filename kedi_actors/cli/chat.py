@@ -114,7 +114,15 @@ class ChatView(SteeringView):
     def _leave(self) -> None:
         if self._line.buffer.text:
             self._line.buffer.delete()
-        elif self._session:
+        else:
+            self._close()
+
+    def _end_input(self) -> None:
+        super()._end_input()
+        self._close()
+
+    def _close(self) -> None:
+        if self._session:
             self._controls.do(self._session[1].close, lambda _: None, self.warning)
 
 

@@ -30,7 +30,7 @@ LINGER_SECONDS = 5
 
 
 class SteeringView(TreeView):
-    """In the background it is only a tree, until the command has the terminal again."""
+    """In the background it only prints results, until the command has the terminal again."""
 
     KEYS: tuple[str, ...] = (
         "Up/Down pick", "Enter send", "^R redirect", "^O wrap up", "^X cancel",
@@ -67,10 +67,7 @@ class SteeringView(TreeView):
 
     def serve(self, printer: Printer, statistics: Callable[[], RuntimeStatistics]) -> None:
         while not printer.done:
-            printer.serve(
-                lambda: self.tick(statistics), lambda: terminal.is_ours() and not self._input_ended
-            )
-            self.pause()
+            printer.serve(lambda: None, until=lambda: terminal.is_ours() and not self._input_ended)
             if not printer.done:
                 self._interact(lambda: self._poll(printer, statistics))
             if self._suspending:
@@ -93,7 +90,6 @@ class SteeringView(TreeView):
             super().ask(question)
 
     def pause(self) -> None:
-        super().pause()
         if self._line.app.is_running:
             self._line.app.renderer.erase()
 
@@ -105,9 +101,12 @@ class SteeringView(TreeView):
         try:
             self._line.run(poll)
         except EOFError:
-            self._input_ended = True
+            self._end_input()
         while self._questions and not self._suspending:
             self.ask(self._questions.pop(0))
+
+    def _end_input(self) -> None:
+        self._input_ended = True
 
     def _poll(self, printer: Printer, statistics: Callable[[], RuntimeStatistics]) -> None:
         line = self._line

@@ -10,7 +10,7 @@ from kedi_actors.cli.board import Run
 
 HEADINGS = ("RUN", "STATE", "REV", "WAITING ON", "REQUESTS", "TOOLS", "TOKENS", "COST")
 COLOURS = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "yellow"}
-SPARE = ("TOOLS", "REQUESTS", "TOKENS", "COST", "REV")
+SPARE = ("TOOLS", "REQUESTS", "TOKENS", "COST", "REV", "WAITING ON")
 """The columns that a narrow window loses, in that order."""
 # Before a child, before the last child, and beneath each of those.
 GUIDES = ("├─ ", "└─ ", "│  ", "   ")
@@ -86,8 +86,13 @@ class _Frame:
             for cell in column:
                 cell.align("right" if heading in HEADINGS[4:] else "left", width)
         for heading in SPARE:
-            if sum(column[0].cell_len + 2 for column in columns.values()) - 2 > self._width:
-                del columns[heading]
+            if sum(column[0].cell_len + 2 for column in columns.values()) - 2 <= self._width:
+                break
+            dropped = columns.pop(heading)
+            if heading == "WAITING ON":  # Then what a run waits on stands for "running".
+                states = zip(columns["STATE"][1:], dropped[1:], strict=True)
+                merged = (waiting if waiting.plain.strip() else state for state, waiting in states)
+                columns["STATE"] = (columns["STATE"][0], *merged)
         return [Text("  ").join(row) for row in zip(*columns.values(), strict=True)]
 
     def _margin(self, run: Run | None) -> str:

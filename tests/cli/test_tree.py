@@ -44,6 +44,12 @@ def test_a_tall_tree_keeps_live_runs_and_their_ancestors_and_counts_the_rest():
     assert lines[-1] == "+ 47 more, 0 of them running"
 
 
+def test_a_narrow_tree_keeps_each_tasks_name_and_tool():
+    *_, row = frame(family(1, task="job", waiting_on="tool look"), columns=30)
+
+    assert row.split() == ["└─", "job", "(child0)", "tool", "look"]
+
+
 def test_commentary_stays_text_on_its_own_line():
     *_, row, note = frame(family(1, commentary=NASTY), columns=200)
 
