@@ -6,6 +6,7 @@ They are also the stored format, so a change here needs a new version in `codec`
 import functools
 import itertools
 import json
+import os
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, get_args
@@ -52,6 +53,15 @@ _id_counter = itertools.count(1)
 def finish_for(reason: str | None) -> Finish:
     """From a provider's own word for why a reply ended."""
     return _FINISHES.get((reason or "").lower(), "stop")
+
+
+def _renew_id_prefix() -> None:
+    """Forked workers go on with one another's conversations, so their ids mustn't be the same."""
+    global _id_prefix
+    _id_prefix = secrets.token_hex(4)
+
+
+os.register_at_fork(after_in_child=_renew_id_prefix)
 
 
 def new_id() -> str:
