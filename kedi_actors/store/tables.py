@@ -254,10 +254,13 @@ class Tables:
         found = self._read("id = ?", top)
         found += self._read("tree = ? AND unfinished = 1 AND id <> tree", top)
         has = {run.run_id for each in found for run in each.runs}
-        for child in [c for each in found if each.unfinished for c in each.unfinished.children]:
+        known = [c for each in found if each.unfinished for c in each.unfinished.children]
+        for child in known:
             if child.run_id not in has and (record := self.find(child.run_id)):
                 found.append(record)
                 has.update(run.run_id for run in record.runs)
+                if child.origin and record.unfinished:  # `top` is a part of a larger tree.
+                    known += record.unfinished.children
         return found
 
     def lost_trees(self, places: Collection[str]) -> list[tuple[str, str]]:

@@ -217,3 +217,26 @@ async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store):
     async with worker(store, profile, cleanup_timeout=0.05).subagents(owner="ann", recover=True):
         await until(lambda: len(bank.paid) == 2)
     assert (await recovered(worker(store, profile))).output.count("effects unknown") == 2
+
+
+async def test_a_tree_takes_no_part_of_another_that_it_has_only_seen_listed(store):
+    bank = Bank()
+    profiles = boss("payer"), bank.payer()
+    first = await lost(worker(store, *profiles), "boss", lambda: bank.paid)
+    second = await lost(worker(store, *profiles), "boss", lambda: len(bank.paid) == 2)
+    for run_id in (second, first):
+        async with worker(store, *profiles).subagents(owner="ann") as agents:
+            result = await (await (await agents.restore(run_id)).resume()).wait()
+        assert [each.status for each in result.transcript.results] == ["completed"]
+    assert bank.paid == [5, 5]
+
+
+async def test_a_lost_child_that_is_resumed_by_itself_brings_back_all_below_it(store):
+    bank = Bank()
+    profiles = boss("a", "top"), boss("b", "a"), boss("c", "b"), boss("payer", "c"), bank.payer()
+    await lost(worker(store, *profiles), "top", lambda: bank.paid)
+    bank.open.set()
+    async with worker(store, *profiles).subagents(parent="top", owner="ann") as agents:
+        [job] = agents.tasks()
+        assert "effects unknown" in (await (await job.resume()).wait()).output
+    assert bank.paid == [5]

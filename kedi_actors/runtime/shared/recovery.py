@@ -112,17 +112,26 @@ class _Tree:
             its = self._by_run.get(child.run_id)
             if not (its and its.in_flight and its.runs[-1].run_id == child.run_id and child.origin):
                 continue
-            if (found := profile.children.get(its.subagent)) and not (
-                child.is_stopped or its.is_held
-            ):
+            if (found := profile.children.get(its.subagent)) and not child.is_stopped:
                 await self.prepare(below, its, found, tie=Tie[child.origin.tie])
 
     async def take(self, open: Callable[[], Run | SessionActor]) -> Run | SessionActor | None:
         shared = self._shared
-        lost = [each for each in self._records if each.unfinished and not each.is_held]
+        # Its runs also know of earlier ones under the same owner, which are other trees' to recover.
+        top = self._records[0].id
+        lost = [
+            each
+            for each in self._records
+            if each.sharing and each.unfinished
+            if each.sharing.tree == top or each.id in self._plans
+        ]
+        if any(each.is_held for each in lost):
+            return None  # It changed hands while it was being read.
         loaded = [shared.load(each) for each in lost]
-        if any(held.serial != each.serial for (_, held), each in zip(loaded, lost, strict=True)):
-            return None  # Another task here has been quicker.
+        for (_, held), record in zip(loaded, lost, strict=True):
+            assert isinstance(held, Held)
+            if held.serial != record.serial or held.is_running or held.frozen:
+                return None  # Another task here has been quicker, or an old copy is still ending.
         try:
             for (conversation, held), record in zip(loaded, lost, strict=True):
                 assert isinstance(held, Held) and record.sharing
@@ -200,7 +209,8 @@ class _Tree:
         conversation.reopen(calls)
         conversation.scratch, conversation.last_ending = None, None
         conversation.last_run = new_run_id() if start.after else lost.run_id
-        if len(entries) > lost.entries_before:
+        is_told = any(isinstance(each, Notice) and each.text == _RESTARTED for each in entries[-1:])
+        if len(entries) > lost.entries_before and not is_told:
             conversation.add(Notice(_RESTARTED))
 
         job = owner.new_job(start, prepared, conversation.last_run, conversation)
