@@ -5,6 +5,7 @@ without it. A second connection listens for its wakes.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,12 +21,26 @@ RESTART_SECONDS = 3
 """After a restart, which frees every lock, holders have this long to come back for their work."""
 
 _SCHEMA_LOCK = 0x6B656469
-_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "application_name": "kedi-actors"}
-_SETTINGS = f"""
-    SET idle_session_timeout = '{SILENCE_SECONDS}s';
-    SET idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s';
+_DEFAULTS = {
+    "application_name": "kedi-actors",
+    "connect_timeout": 5,
+    # So that a network that has gone silent is noticed in 10 s, also while an answer is awaited.
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 4,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+}
+# The server may not know yet that this holder's last connection, which has its lock, has broken.
+_SETUP = """
+    SET idle_session_timeout = '{silence}s';
+    SET idle_in_transaction_session_timeout = '{silence}s';
     SET lock_timeout = '5s';
-    SET default_transaction_isolation = 'read committed'
+    SET default_transaction_isolation = 'read committed';
+    SELECT pg_terminate_backend(pid) FROM pg_locks
+        WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND granted AND objsubid = 1
+        AND (classid::bigint << 32 | objid::bigint) = {holder}
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+    SELECT pg_advisory_lock({holder})
 """
 
 
@@ -76,8 +91,8 @@ class _Connection:
     def transaction(self, *, writes: bool) -> Iterator["_Connection"]:
         try:
             if self._raw is None or self._raw.closed:
-                lock = f"SELECT pg_advisory_lock({self._holder})"
-                self._raw = self._database.connect(f"{_SETTINGS}; {lock}")
+                setup = _SETUP.format(silence=SILENCE_SECONDS, holder=self._holder)
+                self._raw = self._database.connect(setup)
             if writes:
                 with self._raw.transaction():
                     yield self
@@ -93,20 +108,29 @@ class _Connection:
             self._raw.close()
 
     async def listen(self, woken: Callable[[], None]) -> None:
-        setup, alone = f"LISTEN kedi_{self._holder}", trio.CapacityLimiter(1)
         while True:
             with suppress(psycopg.Error, OSError):
-                raw = await trio.to_thread.run_sync(self._database.connect, setup, limiter=alone)
-                try:
-                    while True:
-                        woken()
-                        await trio.lowlevel.wait_readable(raw.fileno())
-                        raw.pgconn.consume_input()  # Which never blocks.
-                        while raw.pgconn.notifies():
-                            pass
-                finally:
-                    raw.close()
+                await self._listen_once(woken)
             await trio.sleep(0.5)
+
+    async def _listen_once(self, woken: Callable[[], None]) -> None:
+        made = Future[psycopg.Connection[Any]]()
+        try:
+            # Abandoned so that a silent server can't delay closing. It's closed whenever it's made.
+            await trio.to_thread.run_sync(
+                lambda: made.set_result(self._database.connect(f"LISTEN kedi_{self._holder}")),
+                abandon_on_cancel=True,
+                limiter=trio.CapacityLimiter(1),
+            )
+            raw = made.result()
+            while True:
+                woken()
+                await trio.lowlevel.wait_readable(raw.fileno())
+                raw.pgconn.consume_input()  # Which never blocks.
+                while raw.pgconn.notifies():
+                    pass
+        finally:
+            made.add_done_callback(lambda _: made.result().close())
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         assert self._raw

@@ -8,6 +8,7 @@ database work runs at a time, in a thread, and whoever waits for it can always b
 import collections
 import math
 import secrets
+import threading
 import time
 from collections.abc import Callable, Collection
 from functools import partial
@@ -42,6 +43,7 @@ def new_holder() -> int:
 class Client(Protocol):
     """The runtime, as its store knows it."""
 
+    def written(self, record: ConversationRecord) -> None: ...
     def refused(self, key: str, refusal: Refusal) -> None: ...
 
     def reconnected(self) -> None:
@@ -77,9 +79,10 @@ class SharedStore:
         self._jobs: collections.deque[_Job] = collections.deque()
         self._look_at = self._sweep_at = -math.inf
         self._idle = trio.CancelScope()
-        self._alone = trio.CapacityLimiter(1)
+        self._alone, self._in_use = trio.CapacityLimiter(1), threading.Lock()
+        self._is_closed = False
         self.failure: StateError | None = None
-        self._failing_since = math.inf
+        self._failing_since = self._busy_since = math.inf
 
     # As a `Store`.
 
@@ -126,12 +129,18 @@ class SharedStore:
         self._next.answers[command._replace(body=None)] = value
         self._commit_within(0)
 
+    def drop(self, key: str) -> None:
+        """Write nothing that has been saved or answered for this conversation."""
+        self._next.snapshots.pop(key, None)
+        for command in [each for each in self._next.answers if each.conversation == key]:
+            del self._next.answers[command]
+
     def look_now(self) -> None:
         self._look_at = -math.inf
         self._idle.cancel()
 
     def check_reachable(self) -> None:
-        if trio.current_time() >= self._failing_since + PATIENCE_SECONDS:
+        if trio.current_time() >= self._away_since + PATIENCE_SECONDS:
             raise self._given_up()
 
     # Its own Trio task.
@@ -147,12 +156,20 @@ class SharedStore:
                     await self._do_what_is_due()
         finally:
             # Shielded so that what was saved just before the store closes is still written.
-            with trio.move_on_after(PATIENCE_SECONDS, shield=True):
+            with trio.move_on_at(self._deadline(), shield=True) as last_commit:
                 if not self.failure:
                     await self._try(self._commit)
-                await trio.to_thread.run_sync(
-                    self._connection.close, abandon_on_cancel=True, limiter=self._alone
-                )
+            if last_commit.cancelled_caught:
+                self.failure = self._given_up()
+            # Shielded so that the lock is freed. If abandoned, that happens once the server answers.
+            with trio.move_on_at(self._deadline(), shield=True):
+                own = trio.CapacityLimiter(1)
+                await trio.to_thread.run_sync(self._close, abandon_on_cancel=True, limiter=own)
+
+    def _close(self) -> None:
+        with self._in_use:
+            self._is_closed = True
+            self._connection.close()
 
     async def _do_what_is_due(self) -> None:
         if not self._jobs and (due := min(self._next.due, self._look_at)) > trio.current_time():
@@ -184,8 +201,12 @@ class SharedStore:
             if batch.snapshots or batch.answers:
                 records = [snapshot() for snapshot in batch.snapshots.values()]
                 write = partial(_write, records, batch.answers)
-                for key, refusal in (await self._in_thread(write, writes=True)).items():
-                    self._next.snapshots.pop(key, None)
+                refused = await self._in_thread(write, writes=True)
+                for record in records:
+                    if record.id not in refused:
+                        self._client.written(record)
+                for key, refusal in refused.items():
+                    self.drop(key)
                     self._client.refused(key, refusal)
         except BaseException:
             self._put_back(batch)
@@ -216,12 +237,19 @@ class SharedStore:
 
     async def _in_thread(self, work: Callable[[Tables], T], *, writes: bool) -> T:
         def transact() -> T:
-            with self._connection.transaction(writes=writes) as db:
-                return work(Tables(db, self._holder))
+            with self._in_use:
+                if self._is_closed:  # It was abandoned before it began, and mustn't connect again.
+                    raise StateError(f"The store {self._name} has closed.")
+                with self._connection.transaction(writes=writes) as db:
+                    return work(Tables(db, self._holder))
 
-        # Abandoned because a server that hangs mustn't keep the process from ending. The limiter
-        # stays taken until the thread is done, so the connection never has two users.
-        return await trio.to_thread.run_sync(transact, abandon_on_cancel=True, limiter=self._alone)
+        self._busy_since = min(self._busy_since, trio.current_time())
+        # Abandoned because a server that hangs mustn't keep the process from ending.
+        result = await trio.to_thread.run_sync(
+            outcome.capture, transact, abandon_on_cancel=True, limiter=self._alone
+        )
+        self._busy_since = math.inf
+        return result.unwrap()
 
     async def _try(self, work: Callable[[], Any]) -> bool:
         try:
@@ -252,12 +280,19 @@ class SharedStore:
             await self._wait_for(batch.committed)
 
     async def _wait_for(self, event: trio.Event) -> None:
-        began = trio.current_time()
-        # Even long into an outage it gets one more try, as the database may just have come back.
-        deadline = max(min(began, self._failing_since) + PATIENCE_SECONDS, began + 2 * TICK_SECONDS)
-        with trio.move_on_at(deadline):
+        with trio.move_on_at(self._deadline()):
             return await event.wait()
         raise self._given_up()
+
+    @property
+    def _away_since(self) -> float:
+        """A database that says nothing is as much away as one that fails."""
+        return min(self._failing_since, self._busy_since)
+
+    def _deadline(self) -> float:
+        now = trio.current_time()
+        # Even long into an outage it gets one more try, as the database may just have come back.
+        return max(min(now, self._away_since) + PATIENCE_SECONDS, now + 2 * TICK_SECONDS)
 
     def _given_up(self) -> StateError:
         said = self.failure or f"The store {self._name} doesn't answer."

@@ -65,8 +65,9 @@ class _Connection:
     def close(self) -> None:
         if self._raw:
             self._raw.close()
-        self._lock.release(force=True)
-        self._clear_away(self._holder)
+        if self._lock.is_locked:  # Until it's released, the files can't be a later opening's.
+            self._clear_away(self._holder)
+            self._lock.release(force=True)
 
     async def listen(self, woken: Callable[[], None]) -> None:
         token, stop = trio.lowlevel.current_trio_token(), threading.Event()

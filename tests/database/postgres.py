@@ -61,9 +61,10 @@ class Postgres:
         return f"postgresql://kedi:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def new_store(self):
+        """A schema, as a database is hundreds of files to copy and to delete."""
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {(name := f'test_{secrets.token_hex(6)}')}")
-        return self.url(name)
+            connection.execute(f"CREATE SCHEMA {(name := f'test_{secrets.token_hex(6)}')}")
+        return self.url(f"postgres?options=-csearch_path%3D{name}")
 
     def _run(self, program, *arguments):
         with (self.folder / "log").open("a") as log:

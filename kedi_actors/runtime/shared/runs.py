@@ -23,7 +23,7 @@ from kedi_actors.runtime.stored import Filed, StoredRuns
 from kedi_actors.store import mail
 from kedi_actors.store.database import Database
 from kedi_actors.store.interface import Store
-from kedi_actors.store.records import Origin
+from kedi_actors.store.records import ConversationRecord, Origin
 from kedi_actors.store.shared import SharedStore, new_holder
 from kedi_actors.store.tables import Refusal, Tables
 from kedi_actors.tools.call import Call, current_call
@@ -158,6 +158,10 @@ class SharedRuns(StoredRuns):
 
     # As its store's client.
 
+    def written(self, record: ConversationRecord) -> None:
+        if held := self.held(record.id):
+            held.based_on = record.serial  # From now on, a missing row means that it's forgotten.
+
     def refused(self, key: str, refusal: Refusal) -> None:
         if not (held := self.held(key)):
             return
@@ -171,6 +175,7 @@ class SharedRuns(StoredRuns):
             run_id = each.live.run_id if each.live else each.id
             problem = f"{run_id} was taken over by another process. Attach to it to follow it."
             self.let_go(each, RunLost(problem, run_id))
+            self.store().drop(each.id)  # A child that began meanwhile has no row to refuse it.
 
     def reconnected(self) -> None:
         for held in list(self.holding):

@@ -1,0 +1,70 @@
+"""Ways for a database to go away and to come back. Each has a `store`, `begin` and `end`."""
+
+from contextlib import suppress
+
+import trio
+
+from kedi_actors.store import sqlite
+
+
+class Full:
+    """A SQLite file that may not grow."""
+
+    def __init__(self, folder, monkeypatch):
+        self.store, self._pages = f"sqlite:///{folder}/agents.db", 2**30
+        execute = sqlite._Connection.execute
+
+        def limited(connection, *statement):
+            execute(connection, f"PRAGMA max_page_count = {self._pages}")
+            return execute(connection, *statement)
+
+        monkeypatch.setattr(sqlite._Connection, "execute", limited)
+
+    def begin(self):
+        self._pages = 1  # Which SQLite rounds up to what it has.
+
+    def end(self):
+        self._pages = 2**30
+
+
+class Proxy:
+    """In front of PostgreSQL. It's "silent", or "broken" in a way that only its clients notice."""
+
+    def __init__(self, postgres, how):
+        self._postgres, self._how = postgres, how
+        self._is_up, self._clients = trio.Event(), []
+        self._is_up.set()
+
+    async def serve(self, task_status):
+        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        port = listener.socket.getsockname()[1]
+        self.store = self._postgres.new_store().replace(f":{self._postgres.port}/", f":{port}/")
+        task_status.started()
+        await trio.serve_listeners(self._relay, [listener])
+
+    def begin(self):
+        self._is_up = trio.Event()
+        for each in self._clients if self._how == "broken" else ():
+            each.cancel()
+
+    def end(self):
+        self._is_up.set()
+
+    async def _relay(self, client):
+        async def copy(source, sink):
+            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                async for data in source:
+                    await self._is_up.wait()
+                    await sink.send_all(data)
+            await sink.aclose()
+
+        if self._how == "broken" and not self._is_up.is_set():
+            return
+        async with await trio.open_tcp_stream("127.0.0.1", self._postgres.port) as server:
+            async with trio.open_nursery() as nursery:
+                self._clients.append(nursery.cancel_scope)
+                nursery.start_soon(copy, client, server)
+                nursery.start_soon(copy, server, client)
+            if nursery.cancel_scope.cancel_called:
+                await client.aclose()
+                await trio.sleep_forever()
