@@ -1,0 +1,217 @@
+"""Kill and pause real worker processes at random, and then check the store against their journal.
+
+    python -m tests.database.chaos sqlite --kills 200 --direct
+    python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20
+
+The seed settles each choice, but not how far a worker has got by then.
+"""
+
+import argparse
+import collections
+import json
+import multiprocessing
+import os
+import random
+import signal
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from kedi_actors import KediRuntime, StateError
+from kedi_actors.store.location import database_at
+from kedi_actors.store.tables import Tables
+from kedi_actors.transcript import Input, Reply, ToolResult
+from tests.database.chaos_tree import PATHS, note, profiles, respond, work
+from tests.database.postgres import Postgres
+from tests.model_server import Call, ModelServer
+
+SILENCE_SECONDS = 2
+PRELOAD = "tests.database.chaos_tree", "kedi_actors.runtime.shared.takeover", "tests.model_server"
+PRELOAD_DIRECT = (
+    "kedi_adapters.pydantic.direct",
+    "pydantic_ai.models.openai",
+    "openai.resources.chat",
+)
+
+
+class Trial:
+    def __init__(self, store, folder, environment, sizes):
+        self.store, self.folder, self.environment, self.sizes = store, folder, environment, sizes
+        self.random = random.Random(sizes.seed)
+        self.events, self._read = collections.defaultdict(list), 0
+        self.done = collections.Counter()
+        # Forked, as under a server that preloads its application. It's also far quicker.
+        self.forks = multiprocessing.get_context("forkserver")
+        self.forks.set_forkserver_preload([*PRELOAD, *(PRELOAD_DIRECT if environment else ())])
+        (folder / "journal").touch()
+
+    def journal(self, kind):
+        with (self.folder / "journal").open("rb") as file:
+            file.seek(self._read)
+            for line in (each for each in file.readlines() if each.endswith(b"\n")):
+                what, *event = json.loads(line)
+                self.events[what].append(tuple(event))
+                self._read += len(line)
+        return self.events[kind]
+
+    def read(self, work):
+        connection = database_at(self.store).connection(1)
+        try:
+            with connection.transaction(writes=False) as db:
+                return work(Tables(db, 1))
+        finally:
+            connection.close()
+
+    async def run(self):
+        runtime = KediRuntime(profiles(self.folder), store=self.store)
+        async with trio.open_nursery() as nursery:
+            for _ in range(self.sizes.workers):
+                nursery.start_soon(self.torment)
+            nursery.start_soon(self.send_messages, runtime, random.Random(self.sizes.seed))
+            await self.until(self.has_had_enough)
+            (self.folder / "enough").touch()
+            unfinished = "SELECT id FROM kedi_conversations WHERE unfinished = 1"
+            with trio.move_on_after(self.sizes.patience):
+                await trio.sleep(0.2)
+                await self.until(lambda: not self.read(lambda t: t.db.execute(unfinished)))
+            nursery.cancel_scope.cancel()
+
+    async def until(self, holds, every=0.2):
+        while not holds():  # noqa: ASYNC110
+            await trio.sleep(every)
+
+    def left(self):
+        return [how for how in ("kills", "pauses") if self.done[how] < getattr(self.sizes, how)]
+
+    def has_had_enough(self):
+        return not self.left() and len(self.journal("started")) >= self.sizes.trees
+
+    async def torment(self):
+        """Keep one worker going, through one death after another."""
+        while True:
+            how = self.environment, self.sizes.at_once, SILENCE_SECONDS, self.random.random()
+            worker = self.forks.Process(target=work, args=(self.store, self.folder, *how))
+            worker.start()
+            try:
+                await self.see_out(worker)
+            finally:
+                worker.kill()
+                worker.join()
+
+    async def see_out(self, worker):
+        await self.until(lambda: (worker.pid,) in self.journal("up") or worker.exitcode, 0.01)
+        while True:
+            await trio.sleep(self.random.uniform(0, self.sizes.life))
+            assert worker.is_alive(), "A worker has ended by itself."
+            if self.has_had_enough():
+                continue
+            how = self.random.choice(self.left() or list(self.done))
+            self.done[how] += 1
+            if how == "kills":
+                return
+            # The first, and one in three, outlast PostgreSQL's patience.
+            is_long = self.done[how] % 3 == 1
+            os.kill(worker.pid, signal.SIGSTOP)
+            await trio.sleep(SILENCE_SECONDS + 1 if is_long else self.random.uniform(0, 1))
+            os.kill(worker.pid, signal.SIGCONT)
+
+    async def send_messages(self, runtime, choices):
+        await self.until(lambda: self.journal("started"))
+        async with runtime.subagents(owner="ann") as agents:
+            while not self.has_had_enough():
+                path, run_id = choices.choice(self.journal("started")[-3:])
+                message = f"From afar, {choices.random()}."
+                with suppress(StateError):
+                    if not (await (await agents.attach(run_id)).send(message)).reason:
+                        note(self.folder, "acknowledged", path, message)
+                await trio.sleep(0.3)
+
+    def check(self):
+        records = self.read(lambda tables: [tables.find(key) for key in tables.all_ids()])
+        by_path = {}
+        for record in records:
+            assert [run.status for run in record.runs] == ["completed"], record
+            assert by_path.setdefault(record.entries[0].text, record) is record, "Started twice."
+        tops = {path.partition("/")[0] for path in by_path}
+        assert tops >= {path for path, _ in self.journal("started")}
+        assert set(by_path) == {top + below for top in tops for below in PATHS}
+
+        def of(path, kind):
+            return [each for each in by_path[path].entries if isinstance(each, kind)]
+
+        def results(path):
+            found = {each.call_id: each for each in of(path, ToolResult)}
+            return [(call, found[call.id]) for reply in of(path, Reply) for call in reply.calls]
+
+        # A model is shown only what is committed. If two workers had gone on, these would differ.
+        for path, seen in self.journal("saw"):
+            stored = [result.text for _, result in results(path)]
+            assert len(seen) <= len(stored) and all(map(str.endswith, seen, stored)), (seen, stored)
+
+        paid, acknowledged, unknown = self.journal("paid"), list(self.journal("acknowledged")), 0
+        assert len(dict(paid)) == len(paid), "An effect has happened twice."
+        unexplained = set(paid)
+        for path in by_path:
+            for call, result in results(path):
+                if call.name == "pay" and result.status != "not_started":
+                    effect = call.arguments["key"], call.arguments["nonce"]
+                    assert result.status == "cut_off" or effect in unexplained, result
+                    unexplained.discard(effect)
+                    unknown += result.status == "cut_off"
+                elif call.name.startswith("send_") and result.status == "completed":
+                    to = f"{path}/mid" if path in tops else path.partition("/")[0]
+                    if "rejected" not in result.text:
+                        acknowledged.append((to, call.arguments["message"]))
+                elif not call.name.startswith("send_") and result.status != "not_started":
+                    assert result.status == "completed", (path, result)
+        assert not unexplained, f"These effects were never recorded: {unexplained}"
+        for path, message in acknowledged:
+            assert [each.text for each in of(path, Input)].count(message) == 1, (path, message)
+        return {
+            **self.done,
+            "trees": len(tops),
+            "recoveries": sum(record.runs[0].revision for record in records),
+            "effects": len(paid),
+            "unknown": unknown,
+            "messages": len(acknowledged),
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", help='"sqlite", "postgres", or the URL of an empty database')
+    for name, default, meaning in (
+        ("seed", 0, "for all choices"),
+        ("workers", 1, "at a time"),
+        ("at-once", 2, "a worker with this many trees starts no more"),
+        ("trees", 1, "at least"),
+        ("kills", 1, "at least"),
+        ("pauses", 0, "at least"),
+        ("life", 1.0, "the most seconds that a worker is left in peace"),
+        ("patience", 60.0, "seconds for the last trees to complete"),
+    ):
+        parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
+    parser.add_argument("--direct", action="store_true", help="ask a server that checks histories")
+    parser.add_argument("--folder", type=Path, help="an empty one, in which to leave the journal")
+    sizes, began = parser.parse_args(), time.monotonic()
+    with ExitStack() as stack:
+        folder = sizes.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        store = f"sqlite:///{folder}/agents.db" if sizes.store == "sqlite" else sizes.store
+        if store == "postgres":
+            store = stack.enter_context(Postgres()).new_store()
+        server = stack.enter_context(ModelServer())
+        for role in ("top", "mid"):
+            server.script(f"<{role}>", partial(respond, folder, role, Call))
+        trial = Trial(store, folder, server.env if sizes.direct else {}, sizes)
+        trio.run(trial.run)
+        assert not server.refusals + server.errors, server.refusals + server.errors
+        counts = trial.check() | {"strict requests": len(server.requests)}
+    print(json.dumps(counts | {"seconds": round(time.monotonic() - began)}))
+
+
+if __name__ == "__main__":
+    main()
