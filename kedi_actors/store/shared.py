@@ -161,7 +161,7 @@ class SharedStore:
                     await self._try(self._commit)
             if last_commit.cancelled_caught:
                 self.failure = self._given_up()
-            # Shielded so that the lock is freed. If abandoned, that happens once the server answers.
+            # Shielded so that the lock is freed. If abandoned, that waits for the server.
             with trio.move_on_at(self._deadline(), shield=True):
                 own = trio.CapacityLimiter(1)
                 await trio.to_thread.run_sync(self._close, abandon_on_cancel=True, limiter=own)

@@ -117,7 +117,7 @@ class _Tree:
 
     async def take(self, open: Callable[[], Run | SessionActor]) -> Run | SessionActor | None:
         shared = self._shared
-        # Its runs also know of earlier ones under the same owner, which are other trees' to recover.
+        # Its runs also know of earlier ones of the same owner, which are other trees' to recover.
         top = self._records[0].id
         lost = [
             each
