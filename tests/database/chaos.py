@@ -1,6 +1,6 @@
 """Kill and pause real worker processes at random, and then check the store against their journal.
 
-    python -m tests.database.chaos sqlite --kills 200 --direct
+    python -m tests.database.chaos sqlite --workers 2 --kills 200 --life 2 --owner ann --direct
     python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20
 
 The seed settles each choice, but not how far a worker has got by then.
@@ -93,7 +93,8 @@ class Trial:
     async def torment(self):
         """Keep one worker going, through one death after another."""
         while True:
-            how = self.environment, self.sizes.at_once, SILENCE_SECONDS, self.random.random()
+            sizes, seed = self.sizes, self.random.random()
+            how = self.environment, sizes.owner, sizes.at_once, SILENCE_SECONDS, seed
             worker = self.forks.Process(target=work, args=(self.store, self.folder, *how))
             worker.start()
             try:
@@ -121,7 +122,7 @@ class Trial:
 
     async def send_messages(self, runtime, choices):
         await self.until(lambda: self.journal("started"))
-        async with runtime.subagents(owner="ann") as agents:
+        async with runtime.subagents(owner=self.sizes.owner) as agents:
             while not self.has_had_enough():
                 path, run_id = choices.choice(self.journal("started")[-3:])
                 message = f"From afar, {choices.random()}."
@@ -195,6 +196,7 @@ def main():
         ("patience", 60.0, "seconds for the last trees to complete"),
     ):
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
+    parser.add_argument("--owner", help="with one, each parent also reads all earlier children")
     parser.add_argument("--direct", action="store_true", help="ask a server that checks histories")
     parser.add_argument("--folder", type=Path, help="an empty one, in which to leave the journal")
     sizes, began = parser.parse_args(), time.monotonic()

@@ -107,7 +107,7 @@ def profiles(folder, is_direct=False):
     ]
 
 
-def work(store, folder, environment, at_once, silence, seed):
+def work(store, folder, environment, owner, at_once, silence, seed):
     """Take over what is lost, and start new trees until the file "enough" appears."""
     os.environ.update(environment)
     postgres.SILENCE_SECONDS = silence
@@ -116,7 +116,7 @@ def work(store, folder, environment, at_once, silence, seed):
 
     async def main():
         note(folder, "up", os.getpid())
-        async with runtime.subagents(owner="ann", recover=True) as agents:
+        async with runtime.subagents(owner=owner, recover=True) as agents:
             for number in itertools.count():
                 while (folder / "enough").exists() or at_once <= sum(  # noqa: ASYNC110
                     each.status in ("pending", "running") for each in agents.tasks()
