@@ -7,14 +7,35 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from kedi_actors.cli import status
 from kedi_actors.errors import KediError
+from kedi_actors.redaction import redact
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:  # It may quote a store's URL that was misplaced.
+            error.message = redact(error.message)
+            raise
+
+
+def _path(text: str) -> Path:
+    if "://" in text:
+        raise typer.BadParameter("give the path of a file. A store's URL goes after --store.")
+    if os.path.isdir(text):  # noqa: PTH112 (Path's raises for a name that is too long)
+        raise typer.BadParameter(f"give the path of a file, and not of the folder {text!r}.")
+    return Path(text)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Run .kedi programs: LLM subagents that you can steer, redirect and cancel.",
     no_args_is_help=True,
     add_completion=False,
@@ -23,7 +44,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(help="A .kedi program.", show_default=False)]
+File = Annotated[Path, typer.Argument(parser=_path, metavar="FILE", help="A .kedi program.")]
 Store = Annotated[str, typer.Argument(help="sqlite:///PATH or postgresql://...")]
 RunId = Annotated[str, typer.Argument(help="The id of a run, as 'runs' lists it.")]
 
@@ -100,9 +121,7 @@ def run(
     timeout: Timeout = None,
     state: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", dir_okay=False, help="Store every run's outcome in this file."
-        ),
+        typer.Option(metavar="FILE", parser=_path, help="Store every run's outcome in this file."),
     ] = None,
     store: Annotated[
         str | None,

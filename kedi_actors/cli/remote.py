@@ -16,6 +16,7 @@ from kedi_actors.cli.views import View
 from kedi_actors.errors import ProfileError, StateError
 from kedi_actors.policy.approval import ApprovalDecision
 from kedi_actors.policy.profile import Profile
+from kedi_actors.redaction import redact
 from kedi_actors.runtime.runtime import KediRuntime
 from kedi_actors.runtime.shared.approvals import as_stored
 from kedi_actors.runtime.shared.asking import Mirror
@@ -70,7 +71,7 @@ def _reach(url: str, run_id: str, act: Callable[[Remote], Awaitable[T]]) -> T:
     with offline.existing(database := database_at(url)) as tables:
         record = tables.find(run_id)
     if not (record and record.has_run(run_id)):
-        raise StateError(f"{database.name} holds no run {run_id!r}. List its runs with 'runs'.")
+        raise StateError(f"{database.name} holds no run {redact(run_id)!r}. List them with 'runs'.")
     mirror = Mirror(record)
 
     async def main() -> T:
@@ -133,8 +134,8 @@ def edit_of(arguments: str) -> ApprovalDecision:
 
 def _not_waiting(approval_id: str) -> int:
     return _failed(
-        f"No approval {approval_id!r} is waiting. It may have been decided, or withdrawn when its "
-        "run was redirected or ended. Leave the id out to list those that wait."
+        f"No approval {redact(approval_id)!r} is waiting. It may have been decided, or withdrawn "
+        "when its run was redirected or ended. Leave the id out to list those that wait."
     )
 
 

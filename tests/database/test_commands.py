@@ -144,6 +144,15 @@ def test_no_error_shows_a_password(command, tmp_path, url):
         assert done.exit_code == 2 and "hunter2" not in done.output
 
 
+def test_a_url_in_the_wrong_place_shows_no_password(command, tmp_path):
+    url, store = "postgresql://me:hunter2@/x", f"sqlite:///{tmp_path}/agents.db"
+    command("import", VERSION_1 / "small.json", store)
+    attempts = [[name, store, url] for name in ("runs", "cancel", "approve")]
+    for arguments in [*attempts, ["run", url], ["run", "a", url], ["run", "a", "--state", url]]:
+        done = command(*arguments)
+        assert done.exit_code and "hunter2" not in done.output
+
+
 async def test_send_and_redirect_print_the_mailboxs_own_receipts(elsewhere, store):
     bank = Bank()
     async with worker(store, bank.payer()).subagents(owner="ann") as agents:

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from tests.cli.conftest import command, program  # noqa: F401
-from tests.cli.terminal import COMMAND
+from tests.cli.terminal import COMMAND, Terminal
 from tests.model_server import Call, Hold, Status
 from tests.programs import ROOT, finish
 
@@ -163,3 +163,16 @@ def test_with_no_terminal_an_approval_waits_and_outlasts_a_kill(
     assert command("approve", sqlite, json.loads(waiting)["id"], *edit).exit_code == 0
     assert finish(start(*arguments, "--resume", key)).stdout == b"Erased.\n"
     assert calls.read_text() == "erase draft\n"
+
+
+def test_defer_asks_nothing_on_a_terminal(command, program, server, sqlite, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    server.script("You erase", Call("erase", path="notes"), "Kept.")
+    launcher = sys.executable, "-m", "tests.cli.launcher"
+    with Terminal("run", program(ERASER), "--store", sqlite, "--defer", command=launcher) as screen:
+        screen.until("erase waits for approval")
+        while not (waiting := command("approve", sqlite, "--json").stdout):
+            pass
+        assert command("approve", sqlite, json.loads(waiting)["id"], "--deny", "No.").exit_code == 0
+        assert screen.wait() == 0
+    assert "Kept." in screen.lines and b"Allow?" not in screen.raw
