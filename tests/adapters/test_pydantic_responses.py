@@ -24,6 +24,7 @@ from kedi_actors import (
     SubagentCancelled,
     SubagentFailed,
     Transcript,
+    tool,
 )
 from kedi_actors.loop import retries
 from kedi_adapters import DirectAdapter
@@ -230,3 +231,20 @@ async def test_a_stream_that_breaks_off_is_charged_what_it_had_reported(
     scenario = Scenario(server, DirectAdapter(MESSAGES))
     scenario.profile("a", Reply("Ha", input_tokens=500, ending=ending), "Whole.")
     assert (await scenario.run("a", stream=True)).usage.input_tokens == 510
+
+
+async def test_a_results_image_and_the_input_after_it_are_one_message(server, adapter):
+    @tool(risk="read_only")
+    async def capture():
+        """Take a screenshot."""
+        await job.send("And the footer.")
+        return ["The page.", Attachment(b"\x89PNG\r\n\x1a\n", "image/png")]
+
+    scenario = Scenario(server, adapter(CHAT))
+    script = scenario.profile("a", Call("capture"), "Seen.", tools=[capture])
+    async with scenario.running("a") as job:
+        await job.wait()
+    last = script.requests[-1]
+    assert (len(script.requests), len(last.attachments), server.refusals) == (2, 1, [])
+    assert "The page." in last.results[0].text
+    assert last.user_texts[-1].endswith("And the footer.")

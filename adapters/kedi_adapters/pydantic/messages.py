@@ -7,8 +7,9 @@ what the part holds itself. The first part of a reply also has the rest of the r
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai.messages import (
     BinaryContent,
@@ -99,6 +100,30 @@ def to_request(prompt: Prompt, in_blocks: bool = False) -> ModelRequest:
     if prompt.inputs:
         parts.append(to_input(prompt, in_blocks))
     return ModelRequest(parts)
+
+
+def with_files_in_input(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """For an API whose results are only text. Pydantic AI would put their files in a user's message
+    of their own, after the input, and many chat templates refuse two of those in a row.
+    """
+    return [_joined(each) if isinstance(each, ModelRequest) else each for each in messages]
+
+
+def _joined(request: ModelRequest) -> ModelRequest:
+    if not (request.parts and isinstance(said := request.parts[-1], UserPromptPart)):
+        return request
+    parts: list[ModelRequestPart] = []
+    files: list[UserContent] = []
+    for part in request.parts[:-1]:
+        if isinstance(part, ToolReturnPart) and part.files:
+            shown, attached = part.model_response_str_and_user_content(wrap_if_error=False)
+            part = replace(cast(Any, part), content=shown)
+            files += attached
+        parts.append(part)
+    if not files:
+        return request
+    content = [said.content] if isinstance(said.content, str) else said.content
+    return replace(request, parts=[*parts, replace(said, content=[*files, *content])])
 
 
 def to_response(reply: Reply) -> ModelResponse:

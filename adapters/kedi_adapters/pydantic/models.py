@@ -31,6 +31,8 @@ _ON_TRIO = {
 }
 """The modules of `pydantic_ai.models` that do nothing but call OpenAI's or Anthropic's client."""
 
+_ON_CHAT_COMPLETIONS = {"OpenAIChatModel", "GroqModel", "HuggingFaceModel"}
+
 _NAME = 'a name of the form "provider:model", such as "openai:gpt-5.6-luna"'
 _OFFLINE = 'To try things without a key, use the model "offline".'
 
@@ -45,6 +47,7 @@ class OpenModel:
     is_claude: bool
     may_force_calls: bool
     can_stream: bool
+    takes_only_text_results: bool
     sending: Callable[[], AbstractContextManager[None]]
     """To be held around each request."""
 
@@ -70,6 +73,7 @@ class OpenModel:
             is_claude=any(m.system == "anthropic" or "claude" in m.model_name for m in inner),
             may_force_calls="auto" not in choices,
             can_stream=all(map(_can_stream, inner)),
+            takes_only_text_results=any(map(_is_on_chat_completions, inner)),
             sending=partial(bedrock.one_try, clients) if clients else nullcontext,
         )
 
@@ -162,6 +166,11 @@ def _can_stream(model: Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not Model.request_stream
+
+
+def _is_on_chat_completions(model: Model) -> bool:
+    """By name, since importing a provider's SDK takes seconds."""
+    return any(kind.__name__ in _ON_CHAT_COMPLETIONS for kind in type(model).__mro__)
 
 
 def _thinks(model: Model) -> bool:

@@ -21,7 +21,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 
 from kedi_actors.adapter import RESULT_TOOL, ProviderError, Request
-from kedi_adapters.pydantic.messages import definition, finish_of, tokens_of
+from kedi_adapters.pydantic.messages import definition, finish_of, tokens_of, with_files_in_input
 from kedi_adapters.pydantic.models import OpenModel
 
 Ask: TypeAlias = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
@@ -56,6 +56,8 @@ def completed(
 
 async def send(model: OpenModel, ask: Ask, messages: list[ModelMessage]) -> ModelResponse:
     """One try. It gives a response that the provider finished, or raises."""
+    if model.takes_only_text_results:
+        messages = with_files_in_input(messages)
     try:
         with model.sending():
             response = await _polled(model.model, ask, messages)
