@@ -172,7 +172,8 @@ def stream(reply, request, new_id):
     if reply.ending in ("error", "nothing"):
         return
     ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
-    yield event("message_delta", delta=ending, usage=whole["usage"])
+    counts = {name: count for name, count in whole["usage"].items() if name.endswith("_tokens")}
+    yield event("message_delta", delta=ending, usage=counts)
     yield event("message_stop")
 
 

@@ -172,6 +172,7 @@ def _call(call: dict[str, Any], data: Any = None) -> ToolCall:
 def _tokens(message: AIMessage) -> Tokens:
     usage: Any = message.usage_metadata or {}
     details, metadata = usage.get("input_token_details") or {}, message.response_metadata
+    own = metadata.get("usage") or {}  # As Anthropic gave it.
 
     def count(*kinds: str) -> int:  # langchain-openai puts the service tier before the kind.
         return sum(tokens or 0 for kind, tokens in details.items() if kind.endswith(kinds))
@@ -182,8 +183,9 @@ def _tokens(message: AIMessage) -> Tokens:
         count("cache_read"),
         # langchain-anthropic moves the count from the first to the others if it knows the lifetime.
         count("cache_creation", "5m_input_tokens", "1h_input_tokens"),
-        count("1h_input_tokens"),
-        metadata.get("service_tier") or (metadata.get("usage") or {}).get("service_tier"),
+        (own.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+        or count("1h_input_tokens"),
+        own.get("speed") or own.get("service_tier") or metadata.get("service_tier"),
     )
 
 

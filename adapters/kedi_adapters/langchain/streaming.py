@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackManager
@@ -13,6 +14,8 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from kedi_adapters.langchain.messages import AS_WRITTEN
 from kedi_adapters.langchain.models import is_anthropic, is_openai
 from kedi_adapters.pieces import Pieces
+
+_READ_EVENT = "_make_message_chunk_from_anthropic_event"
 
 
 class Reader(AsyncCallbackHandler):
@@ -32,7 +35,10 @@ class Reader(AsyncCallbackHandler):
         wanted = {name: True for name in ("streaming", "stream_usage") if hasattr(model, name)}
         if (is_openai(model) or is_anthropic(model)) and model.require_finish_signal is None:
             wanted["require_finish_signal"] = True  # Or half an answer would pass for a whole one.
-        return model.model_copy(update={**wanted, "callbacks": [*handlers, self]})
+        copy = model.model_copy(update={**wanted, "callbacks": [*handlers, self]})
+        if is_anthropic(model):
+            vars(copy)[_READ_EVENT] = partial(_with_usage, getattr(model, _READ_EVENT))
+        return copy
 
     async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         if not (chunk and isinstance(message := chunk.message, AIMessageChunk)):
@@ -64,6 +70,14 @@ class Reader(AsyncCallbackHandler):
         return output
 
     tap_output_aiter = tap_output_iter
+
+
+def _with_usage(read_event: Callable[..., Any], event: Any, **options: Any) -> Any:
+    """Only Anthropic's first event has the tier and the cache's lifetimes. LangChain drops them."""
+    chunk, block = read_event(event, **options)
+    if chunk and event.type == "message_start" and event.message.usage:
+        chunk.response_metadata["usage"] = event.message.usage.model_dump()
+    return chunk, block
 
 
 def _as_written(arguments: str | None) -> dict[str, Any]:

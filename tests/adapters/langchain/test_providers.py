@@ -115,13 +115,16 @@ async def test_anthropic_caches_the_instructions_and_the_history_unless_told_not
     assert [json.dumps(s.requests[0].body).count("cache_control") for s in scripts] == [2, 0]
 
 
-async def test_long_cache_writes_and_anthropics_tier_are_recorded(server, adapter, monkeypatch):
+@pytest.mark.parametrize("stream", [False, True])
+async def test_long_cache_writes_and_anthropics_tier_are_recorded(
+    server, adapter, stream, monkeypatch
+):
     usage = {"input_tokens": 10, "output_tokens": 5, "cache_creation_input_tokens": 300}
     usage["cache_creation"] = {"ephemeral_5m_input_tokens": 100, "ephemeral_1h_input_tokens": 200}
     add_to_replies(monkeypatch, messages, usage=usage | {"service_tier": "priority"})
     scenario = Scenario(server, adapter(MESSAGES))
     scenario.profile("reviewer", "Fine.")
-    [used] = tokens_of(await scenario.run("reviewer"))
+    [used] = tokens_of(await scenario.run("reviewer", stream=stream))
     assert (used.input, used.cache_write, used.cache_write_1h) == (310, 300, 200)
     assert used.service_tier == "priority"
 
