@@ -1,5 +1,6 @@
 """The body of a host tool: the user's function, run where it belongs, here or in a worker."""
 
+import base64
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
@@ -75,6 +76,8 @@ def _as_text(value: Any, files: Gathered) -> str:
         main, more = value.return_value, value.content or []
         more = [more] if isinstance(more, str) else more
         return "\n\n".join(_as_text(each, files) for each in [main, *more])
+    if is_instance(value, "langchain_core.messages.tool", "ToolMessage"):  # Nor is its artifact.
+        return "\n\n".join(_block_as_text(each, files) for each in value.content_blocks)
     if isinstance(value, str):
         return value
     if inspect.iscoroutine(value):
@@ -88,6 +91,15 @@ def _as_text(value: Any, files: Gathered) -> str:
         return pydantic_core.to_json(shown, fallback=str).decode()
     except ValueError:  # The tool has had its effect, so it must not be reported as failed.
         return repr(value)
+
+
+def _block_as_text(block: dict[str, Any], files: Gathered) -> str:
+    if "base64" not in block:
+        return str(block["text"]) if "text" in block else _as_text(block.get("value", block), files)
+    try:
+        return files.add(base64.b64decode(block["base64"]), block.get("mime_type", ""))
+    except (TypeError, ValueError):  # The tool has had its effect, so this can't fail the call.
+        return "[left out: its data isn't base64]"
 
 
 class _Mark(str):

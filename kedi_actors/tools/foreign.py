@@ -105,11 +105,11 @@ def _overrides_arun(tool: object, base: Any) -> bool:
 
 
 def _invoke(tool: Any, written: Mapping[str, Any]) -> object:
-    return _content(tool.invoke(_as_call(tool, written)))
+    return _checked(tool.invoke(_as_call(tool, written)))
 
 
 async def _ainvoke(tool: Any, written: Mapping[str, Any]) -> object:
-    return _content(await tool.ainvoke(_as_call(tool, written)))
+    return _checked(await tool.ainvoke(_as_call(tool, written)))
 
 
 def _as_call(tool: Any, written: Mapping[str, Any]) -> dict[str, Any]:
@@ -117,9 +117,9 @@ def _as_call(tool: Any, written: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": "tool_call", "name": tool.name, "args": dict(written), "id": call_id}
 
 
-def _content(message: Any) -> object:
+def _checked(message: Any) -> object:
     if not is_instance(message, "langchain_core.messages.tool", "ToolMessage"):
         raise TypeError(f"it ran, but gave a {type(message).__name__}, which only LangGraph takes")
     if message.status == "error":
         raise sys.modules["langchain_core.tools.base"].ToolException(message.text)
-    return message.content
+    return message

@@ -117,3 +117,24 @@ async def test_model_retry_from_a_results_validator_asks_for_a_repair():
     done = await KediRuntime([Profile("a", model=model, output_type=Order)]).run("a", "Order.")
     assert done.output.item == "tea"
     assert "Only tea is sold." in model.requests[1].user_texts[-1]
+
+
+async def test_the_images_of_a_langchain_tool_are_attachments_and_never_text():
+    @langchain.tool
+    def capture() -> list:
+        """Take screenshots."""
+        return [
+            {"type": "text", "text": "Three pages."},
+            {"type": "image", "base64": "b25l", "mime_type": "image/png"},
+            {"type": "image_url", "image_url": {"url": "data:image/png;base64,dHdv"}},
+            {"type": "image", "base64": "x", "mime_type": "image/png"},
+        ]
+
+    model = ScriptedModel(call("capture"), "Seen.")
+    runtime = KediRuntime([Profile("a", model=model, tools=[capture], approval="allow")])
+    [given] = (await runtime.run("a", "Look.")).transcript.results
+    assert [each.data for each in given.attachments] == [b"one", b"two"]
+    assert given.text.split("\n\n") == [
+        *("Three pages.", "[attachment 1]", "[attachment 2]"),
+        "[left out: its data isn't base64]",
+    ]

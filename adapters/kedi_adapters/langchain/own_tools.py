@@ -1,6 +1,5 @@
 """One call to a tool of an application's agent, with the agent's middleware around it."""
 
-import base64
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.types import Command
 
-from kedi_actors.adapter import Attachment, Risk
+from kedi_actors.adapter import Risk
 
 
 @attrs.define(eq=False)
@@ -63,7 +62,7 @@ class OwnCall:
         message = result_of(outcome)
         if message.status == "error":
             raise ToolException(message.text)
-        return _content(message)
+        return message
 
     async def _invoke(self, scope: anyio.CancelScope, *args: Any) -> object:
         """Middleware may call this again, and from another task, so `scope` is around it all."""
@@ -100,21 +99,3 @@ def result_of(outcome: ToolMessage | Command[Any]) -> ToolMessage:
 def update_of(outcome: object) -> dict[str, Any]:
     update = outcome.update if isinstance(outcome, Command) else None
     return update if isinstance(update, dict) else {}
-
-
-def _content(message: ToolMessage) -> object:
-    if isinstance(message.content, str):
-        return message.content
-    parts = [_part(block) for block in message.content_blocks]
-    return parts if any(not isinstance(part, str) for part in parts) else "\n\n".join(parts)
-
-
-def _part(block: Any) -> Any:
-    if "base64" not in block:
-        return block["text"] if "text" in block else str(block)
-    try:
-        return Attachment(base64.b64decode(block["base64"]), block.get("mime_type"))
-    except (
-        ValueError
-    ) as error:  # The tool has had its effect, so it must not be said to have failed.
-        return f"[Left out: {error}]"
