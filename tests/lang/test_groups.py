@@ -115,6 +115,20 @@ async def test_a_budget_covers_each_invocation_and_only_narrows_the_callers(call
         assert len(model.requests) == requests * invocation
 
 
+@pytest.mark.parametrize(("callers", "requests"), [(None, 3), (2, 2), (9, 3)])
+async def test_a_budget_binds_a_profile_that_is_run_from_python_too(callers, requests):
+    @tool(risk="read_only")
+    def look() -> None:
+        """Look."""
+
+    source = "> budget:\n  request_limit: 3\n> profile: a:\n  > use: look\n"
+    model, budget = ScriptedModel(lambda request: call("look")), RunBudget(request_limit=callers)
+    program = compiled(source, model, runtime_globals={"look": look}, run_budget=budget)
+    with pytest.raises(BudgetExceeded, match=f"request_limit={requests}"):
+        await program.run("a", "Go.")
+    assert len(model.requests) == requests
+
+
 async def test_tool_attempt_limit_counts_tool_calls():
     calls = []
 
