@@ -66,8 +66,10 @@ def _pack_deps(deps: object, pack: Pack) -> bytes:
         return pack(deps)
     except Exception as error:
         raise ProfileError(
-            f"Its tools run in a worker, and its deps can't be pickled: {describe(error)}. Put "
-            "plain values in deps, and have tools open their own clients, files and locks."
+            f"Its tools run in a worker, and its deps can't be pickled: {describe(error)}. A "
+            "subagent has the deps of its parent, even if its own tools never read them. Put plain "
+            "values in deps, and have tools open their own clients, files and locks, or run this "
+            "profile without a worker."
         ) from error
 
 

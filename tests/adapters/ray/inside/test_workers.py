@@ -174,7 +174,7 @@ async def test_deps_go_to_the_worker_once_and_attachments_come_back():
     done = await runtime.run("agent", plan("count", "count"), deps=deps)
     assert sorted(each.text[0] for each in done.transcript.results) == ["2", "3"]
     assert [each.attachments[0].data for each in done.transcript.results] == [b"chart"] * 2
-    with pytest.raises(SubagentFailed, match=r"its deps can't be pickled.*lock"):
+    with pytest.raises(SubagentFailed, match=r"its deps can't be pickled.*lock.*its parent.*plain"):
         await runtime.run("agent", plan("count"), deps=threading.Lock())
 
 
