@@ -118,11 +118,20 @@ def with_input_apart(messages: Iterable[Message]) -> tuple[Message, ...]:
     """Mistral's models insist on this. Others are spared words that they never said."""
     apart: list[Message] = []
     for each in messages:
-        if isinstance(each, Prompt) and each.results and each.inputs:
-            apart += [Prompt(each.results), Reply("OK."), Prompt(inputs=each.inputs)]
+        if isinstance(each, Prompt) and each.results and (said := (*_files(each), *each.inputs)):
+            results = tuple(attrs.evolve(result, attachments=()) for result in each.results)
+            apart += [Prompt(results), Reply("OK."), Prompt(inputs=said)]
         else:
             apart.append(each)
     return tuple(apart)
+
+
+def _files(prompt: Prompt) -> Iterable[Input]:
+    """Such a model takes the attachments of results only from the user, so they count as input."""
+    for each in prompt.results:
+        if each.attachments:
+            said = f"Attached to the result of {each.tool_name} ({each.call_id}):"
+            yield Input(said, each.call_id, attachments=each.attachments)
 
 
 def _replayed(

@@ -54,6 +54,19 @@ async def test_those_of_a_result_reach_the_model(scenario, backend, files):
     assert "The login page." in script.requests[-1].results[0].text
 
 
+@pytest.mark.wire("chat")
+async def test_those_of_a_result_reach_a_model_that_takes_no_input_after_one(scenario, backend):
+    @tool(risk="read_only")
+    def capture():
+        """Take a screenshot."""
+        return PNG
+
+    script = scenario.profile("reviewer", backend.call("capture"), "Seen.", tools=[capture])
+    script.like_mistral = True
+    await scenario.run("reviewer")
+    assert sent(script.requests[-1]) == [PNG]
+
+
 async def test_a_model_that_cannot_take_one_says_so(scenario):
     scenario.profile("reviewer", lambda _: Status(400, message="This model has no vision."))
     async with scenario.scope() as agents:
