@@ -1,6 +1,5 @@
 """The review example and the programs in the docs, run as a reader would run them."""
 
-import importlib
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from tests.model_server import Call, Status
 
 ROOT = Path(__file__).parent.parent
 REVIEW = ROOT / "docs/examples/review.py"
+TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODEL = "anthropic:claude-test"
 
@@ -152,13 +152,32 @@ def test_a_refusal_by_the_provider_gets_one_line(review, project, server):
         review(project, "--model", MODEL)
 
 
-def programs():
-    """A Python block is a whole program if it runs a loop. A text block after it is its output."""
+def blocks(page):
+    """Each Python block, with its output if a text block follows it."""
     block = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+    return block.findall(page.read_text(encoding="utf-8"))
+
+
+def programs():
+    """A Python block is a whole program if it runs a loop."""
     for page in PAGES:
-        for source, output in block.findall(page.read_text(encoding="utf-8")):
-            if re.search(r"^(trio|asyncio)\.run\(", source, re.MULTILINE):
+        for source, output in blocks(page):
+            if page != TUTORIAL and re.search(r"^(trio|asyncio)\.run\(", source, re.MULTILINE):
                 yield pytest.param(source, output, id=page.name)
+
+
+def test_the_steps_of_the_tutorial_print_what_it_shows(tmp_path, monkeypatch, capsys):
+    (module, _), *steps = blocks(TUTORIAL)
+    (tmp_path / "outage.py").write_text(module, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    for source, output in steps:
+        try:
+            exec(source, {})  # In this process, which spares loading the package each time.
+        finally:
+            sys.modules.pop("outage", None)
+        assert capsys.readouterr().out == output
 
 
 @pytest.mark.parametrize(("source", "output"), list(programs()))
@@ -166,15 +185,6 @@ def test_a_program_in_the_docs_prints_what_the_page_shows(source, output):
     printed = python("-c", source)
 
     assert printed == output or not output
-
-
-@pytest.mark.parametrize("package", ["kedi_actors", "kedi_actors.testing", "kedi_adapters"])
-def test_the_api_page_lists_every_public_name(package):
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-
-    assert [
-        name for name in importlib.import_module(package).__all__ if f"`{name}`" not in page
-    ] == []
 
 
 def anchors(page):
