@@ -63,12 +63,13 @@ class Observer:
             idle.set()
 
     def _detach(self, why: str) -> None:
+        if self._detached:
+            return
+        # First, as its block no longer waits for it afterwards, and the process may then end.
+        logger.warning("The observer %r was detached, because %s.", self._sink, why)
         with self._lock:
-            if self._detached:
-                return
             self._closed = self._detached = True
             self._mailbox = EventMailbox()
-        logger.warning("The observer %r was detached, because %s.", self._sink, why)
 
     # On the dispatcher.
 
