@@ -143,6 +143,8 @@ class _Connection:
                 raw.execute(f"PRAGMA {setting}")
             self._lock.acquire(BUSY_SECONDS, blocking=True)
             self._bell.touch(mode=0o600)
+            for bell in self._holders.glob("[0-9]*.bell"):
+                self.is_alive(int(bell.stem))  # Which clears away the files of one that was killed.
         except BaseException:
             raw.close()
             raise

@@ -98,7 +98,8 @@ class Tables:
 
     def open(self, name: str) -> None:
         db = self.db
-        db.lock_schema()
+        if not db.has_table("kedi_schema"):  # Otherwise one paused opening would block all others.
+            db.lock_schema()
         if not db.has_table("kedi_schema"):
             for statement in _SCHEMA.split(";"):
                 db.execute(statement)

@@ -1,7 +1,8 @@
 """Kill and pause real worker processes at random, and then check the store against their journal.
 
-    python -m tests.database.chaos sqlite --workers 2 --kills 200 --life 2 --owner ann --direct
-    python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20
+    python -m tests.database.chaos sqlite --kills 200 --owner ann
+    python -m tests.database.chaos sqlite --kills 30 --owner ann --direct
+    python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20 --steps 200
 
 The seed settles each choice, but not how far a worker has got by then.
 """
@@ -17,6 +18,7 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
+from operator import contains
 from pathlib import Path
 
 import trio
@@ -30,11 +32,18 @@ from tests.database.postgres import Postgres
 from tests.model_server import Call, ModelServer
 
 SILENCE_SECONDS = 2
-PRELOAD = "tests.database.chaos_tree", "kedi_actors.runtime.shared.takeover", "tests.model_server"
+PRELOAD = (
+    "kedi_actors.runtime.shared.takeover",
+    "kedi_actors.store.location",
+    "kedi_actors.tools.delegation",
+    "kedi_actors.tools.workflow.tool",
+    "tests.database.chaos_tree",
+    "tests.model_server",
+)
 PRELOAD_DIRECT = (
     "kedi_adapters.pydantic.direct",
     "pydantic_ai.models.openai",
-    "openai.resources.chat",
+    "genai_prices.data",
 )
 
 
@@ -43,7 +52,7 @@ class Trial:
         self.store, self.folder, self.environment, self.sizes = store, folder, environment, sizes
         self.random = random.Random(sizes.seed)
         self.events, self._read = collections.defaultdict(list), 0
-        self.done = collections.Counter()
+        self.done, self.steps = collections.Counter(), collections.Counter()
         # Forked, as under a server that preloads its application. It's also far quicker.
         self.forks = multiprocessing.get_context("forkserver")
         self.forks.set_forkserver_preload([*PRELOAD, *(PRELOAD_DIRECT if environment else ())])
@@ -53,7 +62,8 @@ class Trial:
         with (self.folder / "journal").open("rb") as file:
             file.seek(self._read)
             for line in (each for each in file.readlines() if each.endswith(b"\n")):
-                what, *event = json.loads(line)
+                pid, what, *event = json.loads(line)
+                self.steps[pid] += 1
                 self.events[what].append(tuple(event))
                 self._read += len(line)
         return self.events[kind]
@@ -104,10 +114,15 @@ class Trial:
                 worker.join()
 
     async def see_out(self, worker):
-        await self.until(lambda: (worker.pid,) in self.journal("up") or worker.exitcode, 0.01)
-        while True:
-            await trio.sleep(self.random.uniform(0, self.sizes.life))
+        def has_taken(steps):
             assert worker.is_alive(), "A worker has ended by itself."
+            return self.journal("up") and self.steps[worker.pid] >= steps
+
+        while True:
+            # Counted in steps, so that a busy machine gets as far as an idle one.
+            steps = self.steps[worker.pid] + self.random.randint(1, self.sizes.steps)
+            await self.until(partial(has_taken, steps), 0.01)
+            await trio.sleep(self.random.uniform(0, 0.05))
             if self.has_had_enough():
                 continue
             how = self.random.choice(self.left() or list(self.done))
@@ -133,6 +148,7 @@ class Trial:
 
     def check(self):
         records = self.read(lambda tables: [tables.find(key) for key in tables.all_ids()])
+        assert self.done["pauses"] or not self.journal("failed"), self.journal("failed")
         by_path = {}
         for record in records:
             assert [run.status for run in record.runs] == ["completed"], record
@@ -151,7 +167,7 @@ class Trial:
         # A model is shown only what is committed. If two workers had gone on, these would differ.
         for path, seen in self.journal("saw"):
             stored = [result.text for _, result in results(path)]
-            assert len(seen) <= len(stored) and all(map(str.endswith, seen, stored)), (seen, stored)
+            assert len(seen) <= len(stored) and all(map(contains, seen, stored)), (seen, stored)
 
         paid, acknowledged, unknown = self.journal("paid"), list(self.journal("acknowledged")), 0
         assert len(dict(paid)) == len(paid), "An effect has happened twice."
@@ -192,7 +208,7 @@ def main():
         ("trees", 1, "at least"),
         ("kills", 1, "at least"),
         ("pauses", 0, "at least"),
-        ("life", 1.0, "the most seconds that a worker is left in peace"),
+        ("steps", 12, "the most that a worker notes in the journal while it's left in peace"),
         ("patience", 60.0, "seconds for the last trees to complete"),
     ):
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)

@@ -9,12 +9,11 @@ import json
 import os
 import random
 import secrets
-from contextlib import suppress
 from functools import partial
 
 import trio
 
-from kedi_actors import KediRuntime, Profile, RunLost, StateError, tool
+from kedi_actors import KediRuntime, Profile, RunLost, StateError, SubagentUsageLimits, tool
 from kedi_actors.store import postgres
 from kedi_actors.store.records import _HARMLESS
 from kedi_actors.testing import ScriptedModel, call
@@ -29,7 +28,7 @@ pair = await asyncio.gather(leaf(task="{0}/1"), leaf(task="{0}/2"))
 
 def note(folder, *event):
     with (folder / "journal").open("ab", buffering=0) as journal:
-        journal.write(json.dumps(event).encode() + b"\n")
+        journal.write(json.dumps([os.getpid(), *event]).encode() + b"\n")
 
 
 def _plan(role, path, results):
@@ -70,7 +69,7 @@ def respond(folder, role, make_call, request):
     made = [
         {key: value for key, value in arguments.items() if key != "nonce"}
         for arguments, text in zip(calls, results, strict=True)
-        if not text.endswith(_HARMLESS)
+        if _HARMLESS not in text
     ]
     for batch in _plan(role, path, results):
         if left := [(name, arguments) for name, arguments in batch if arguments not in made]:
@@ -112,10 +111,16 @@ def work(store, folder, environment, owner, at_once, silence, seed):
     os.environ.update(environment)
     postgres.SILENCE_SECONDS = silence
     random.seed(seed)
-    runtime = KediRuntime(profiles(folder, bool(environment)), store=store, subagent_timeout=None)
+    runtime = KediRuntime(
+        profiles(folder, bool(environment)),
+        store=store,
+        subagent_timeout=None,
+        # A restart renews no limit, and may cost a request.
+        subagent_usage_limits=SubagentUsageLimits(request_limit=None, tool_calls_limit=None),
+    )
 
     async def main():
-        note(folder, "up", os.getpid())
+        note(folder, "up")
         async with runtime.subagents(owner=owner, recover=True) as agents:
             for number in itertools.count():
                 while (folder / "enough").exists() or at_once <= sum(  # noqa: ASYNC110
@@ -132,5 +137,7 @@ def work(store, folder, environment, owner, at_once, silence, seed):
                     pass
 
     while True:
-        with suppress(StateError):  # A pause while the store opens. A run's own would be stored.
+        try:
             trio.run(main)
+        except StateError as error:  # A pause may come while the store is being opened.
+            note(folder, "failed", str(error))

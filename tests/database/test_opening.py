@@ -40,6 +40,14 @@ async def test_all_of_sqlites_files_are_for_their_owner_alone(tmp_path):
     assert "agents.db-wal" in modes and not any(mode & 0o077 for mode in modes.values()), modes
 
 
+async def test_the_files_of_a_killed_worker_are_cleared_away(tmp_path):
+    (holders := tmp_path / "agents.db-holders").mkdir()
+    for name in ("7", "7.bell"):
+        (holders / name).touch()
+    await worker(f"sqlite:///{tmp_path}/agents.db", HELLO).run("a", "Go.")
+    assert not list(holders.glob("[0-9]*"))
+
+
 async def test_a_newer_schema_is_refused(store):
     await worker(store, HELLO).run("a", "Go.")
     sql(store, "UPDATE kedi_schema SET version = 99")

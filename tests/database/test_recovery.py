@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+import threading
 
 import pytest
 import trio
@@ -13,6 +16,8 @@ from kedi_actors import (
     current_run,
     tool,
 )
+from kedi_actors.runtime.owner import Owner
+from kedi_actors.store.tables import Tables
 from kedi_actors.testing import ScriptedModel, call
 from tests.database.workers import Bank, by_results, die, report, until, worker
 
@@ -240,3 +245,47 @@ async def test_a_lost_child_that_is_resumed_by_itself_brings_back_all_below_it(s
         [job] = agents.tasks()
         assert "effects unknown" in (await (await job.resume()).wait()).output
     assert bank.paid == [5]
+
+
+async def test_a_child_that_begins_while_its_tree_is_being_refused_is_never_stored(
+    store, monkeypatch
+):
+    def slow_write(tables, records):
+        if tables.me == shared._holder:
+            is_writing.set()
+            may_write.wait(10)
+        return write(tables, records)
+
+    async def held_up(*arguments):
+        entered.set()
+        await may_start.wait()
+        return await delegate(*arguments)
+
+    write, delegate = Tables.write, Owner.delegate
+    is_writing, may_write = threading.Event(), threading.Event()
+    entered, may_start = trio.Event(), trio.Event()
+    monkeypatch.setattr(Owner, "delegate", held_up)
+    old = worker(store, boss("payer"), Bank().payer())
+    async with old.subagents(owner="ann") as agents:
+        job = await agents.start("boss", "Go.")
+        await entered.wait()
+        [shared] = old._state.stored.values()
+        taken = "UPDATE kedi_conversations SET holder = 1, serial = serial + 100"
+        await shared.store().use(lambda tables: tables.db.execute(taken), writes=True)
+        monkeypatch.setattr(Tables, "write", slow_write)
+        shared.reconnected()
+        await until(is_writing.is_set)
+        may_start.set()
+        await until(lambda: len(shared.holding) == 2)
+        may_write.set()
+        with pytest.raises(RunLost, match="taken over"):
+            await job.wait()
+        assert await shared.store().use(Tables.all_ids) == [job.run_id]
+
+
+def test_forked_workers_give_their_messages_different_ids():
+    program = (
+        "import os; from kedi_actors.transcript import Input; os.fork(); "
+        "os.write(1, Input('').id.encode() + b' ')"
+    )
+    assert len(set(subprocess.check_output([sys.executable, "-c", program]).split())) == 2
