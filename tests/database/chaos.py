@@ -2,7 +2,8 @@
 
     python -m tests.database.chaos sqlite --kills 200 --owner ann
     python -m tests.database.chaos sqlite --kills 30 --owner ann --direct
-    python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20 --steps 200
+    python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20 \\
+        --steps 200
 
 The seed settles each choice, but not how far a worker has got by then.
 """
@@ -199,7 +200,9 @@ class Trial:
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("store", help='"sqlite", "postgres", or the URL of an empty database')
     for name, default, meaning in (
         ("seed", 0, "for all choices"),
