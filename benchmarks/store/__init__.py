@@ -1,0 +1,1 @@
+"""What the store costs, beside LangGraph's savers."""
