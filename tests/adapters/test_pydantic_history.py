@@ -4,9 +4,12 @@ That would be untrue, and many chat templates refuse a system message in mid-con
 """
 
 import json
+import weakref
 
 import pytest
 
+from kedi_actors.adapter import Reply
+from kedi_adapters.pydantic.messages import Responses
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import Scenario, Tools
 from tests.model_server import Call, Hold
@@ -51,3 +54,11 @@ async def test_no_request_says_that_an_invented_tool_is_gone(scenario):
     script = scenario.profile("counter", Call("abacus"), "Done.", tools=Tools().all)
     await scenario.run("counter")
     check_nothing_is_announced(script, requests=2)
+
+
+def test_a_reply_is_converted_once_and_forgotten_along_with_it():
+    convert, reply = Responses(), Reply("One.")
+    response = weakref.ref(convert(reply))
+    assert convert(reply) is response() and convert(Reply("Two.")).text == "Two."
+    del reply
+    assert response() is None

@@ -11,7 +11,7 @@ from pydantic_ai.models import ModelRequestParameters
 
 from kedi_actors.adapter import RESULT_TOOL, Reply, Request, Setup
 from kedi_adapters.pydantic import sending
-from kedi_adapters.pydantic.messages import definition, to_messages, to_reply
+from kedi_adapters.pydantic.messages import Responses, definition, to_messages, to_reply
 from kedi_adapters.pydantic.models import OpenModel, open_model
 from kedi_adapters.pydantic.unclosed import closing_http_generators
 
@@ -19,6 +19,7 @@ from kedi_adapters.pydantic.unclosed import closing_http_generators
 @attrs.frozen
 class DirectDriver:
     _model: OpenModel
+    _responses: Responses = attrs.Factory(Responses)
 
     @classmethod
     async def connect(cls, setup: Setup) -> "DirectDriver":
@@ -43,4 +44,5 @@ class DirectDriver:
                 return closing_http_generators(sending.streamed(stream, on_text))
             return model_request(model.model, messages, **options)
 
-        return to_reply(await sending.send(model, ask, to_messages(request, model.is_claude)))
+        messages = to_messages(request, model.is_claude, self._responses)
+        return to_reply(await sending.send(model, ask, messages))

@@ -6,7 +6,8 @@ what the part holds itself. The first part of a reply also has the rest of the r
 """
 
 import json
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -54,15 +55,32 @@ def definition(tool: ToolSpec) -> ToolDefinition:
     )
 
 
-def to_messages(request: Request, in_blocks: bool) -> list[ModelMessage]:
+class Responses:
+    """`to_response`, once for each reply. It's slow, and every request repeats all earlier ones."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[weakref.ref[Reply], ModelResponse]] = {}
+
+    def __call__(self, reply: Reply) -> ModelResponse:
+        made, key = self._made, id(reply)
+        if key not in made:  # It's dropped along with the reply, before its id can be used again.
+            made[key] = weakref.ref(reply, lambda _: made.pop(key)), to_response(reply)
+        return made[key][1]
+
+
+def to_messages(
+    request: Request, in_blocks: bool, convert: Callable[[Reply], ModelResponse] | None = None
+) -> list[ModelMessage]:
+    convert = convert or to_response
     messages = [
-        to_request(each, in_blocks) if isinstance(each, Prompt) else to_response(each)
+        to_request(each, in_blocks) if isinstance(each, Prompt) else convert(each)
         for each in request.messages
     ]
     match messages:
         case [*_, ModelRequest() as asked, ModelResponse() as paused]:
             # `Agent` goes on with such a response under the instructions that it finds before it.
-            asked.instructions, paused.state = request.instructions or None, "suspended"
+            asked.instructions = request.instructions or None
+            messages[-1] = replace(paused, state="suspended")
     return messages
 
 
