@@ -42,6 +42,7 @@ _ENTRIES = [
     _ours("runtime", _ALONE),
     _ours("runtime-observed", _ALONE, observed=True),
     _ours("direct", *_ON_PYDANTIC, adapter="direct"),
+    _ours("direct-trio", "kedi_pydantic:KediWithNoBridge", _PYDANTIC_AI, adapter="direct"),
     _ours("direct-observed", *_ON_PYDANTIC, adapter="direct", observed=True),
     _ours("pydantic-asyncio", *_ON_PYDANTIC, adapter="pydantic", library="asyncio"),
     _ours("pydantic-thread", *_ON_PYDANTIC, adapter="pydantic", bridge="thread"),

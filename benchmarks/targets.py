@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from benchmarks.roster import ROSTER
 
 BEST_PEER = "best peer"
+_AGAINST_PEERS = {"interrupt": 1 / 3, "delegation": 1 / 3, "cancel": 1, "memory": 1 / 2}
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,11 @@ class Target:
 
 
 TARGETS = [
-    Target("interrupt", "direct", 1 / 3, BEST_PEER),
-    Target("delegation", "direct", 1 / 3, BEST_PEER),
-    Target("cancel", "direct", 1, BEST_PEER),
-    Target("memory", "direct", 1 / 2, BEST_PEER),
+    *(
+        Target(measure, name, limit, BEST_PEER)
+        for name in ("direct", "direct-trio")
+        for measure, limit in _AGAINST_PEERS.items()
+    ),
     Target("interrupt", "pydantic-asyncio", 1.3, "pydantic-ai"),
     Target("interrupt", "pydantic-thread", 1.3, "pydantic-ai"),
     Target("interrupt", "pydantic-trio-asyncio", 1.7, "pydantic-ai"),

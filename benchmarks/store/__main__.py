@@ -15,7 +15,7 @@ import trio
 
 from benchmarks import environment
 from benchmarks.store import steering
-from benchmarks.store.steps import SQLITE, Conversation, fill, kedi, langgraph
+from benchmarks.store.steps import SQLITE, Conversation, fill, kedi, kedi_trio, langgraph
 from kedi_actors.store.postgres import RESTART_SECONDS
 from tests.database.postgres import Postgres
 
@@ -25,11 +25,10 @@ DATABASES = ("SQLite", "PostgreSQL")
 
 
 def steps(options, new_store, server, figures):
-    cases = list(itertools.product((kedi, langgraph), ("no store", *DATABASES)))
-    full = {case: new_store(case[1]) for case in cases}
+    cases = list(itertools.product((kedi, kedi_trio, langgraph), ("no store", *DATABASES)))
+    full = {case: new_store(case[1]) for case in itertools.product((kedi, langgraph), DATABASES)}
     for (contender, _), store in full.items():
-        if store:
-            fill(store, contender, options.runs)
+        fill(store, contender, options.runs)
     for _ in range(options.rounds):
         for contender, database in random.sample(cases, len(cases)):
             name = f"{contender.__name__}, {database}: CPU for a step"
@@ -37,7 +36,7 @@ def steps(options, new_store, server, figures):
             contender(new_store(database), talk := Conversation(LONG))
             figures[f"{name}, early"].append(talk.milliseconds(WARM_UP, WARM_UP + WINDOW))
             figures[f"{name}, late"].append(talk.milliseconds(LONG - WINDOW, LONG))
-            if store := full[contender, database]:
+            if store := full.get((kedi if contender is kedi_trio else contender, database)):
                 gc.collect()
                 contender(store, talk := Conversation(WARM_UP + WINDOW))
                 figures[f"{name}, full store"].append(talk.milliseconds(WARM_UP, talk.steps))
@@ -88,7 +87,11 @@ def main():
         environment.quieten()
         time.sleep(RESTART_SECONDS)  # Until then, no holder counts as dead.
         files = (f"{SQLITE}{folder}/{number}.db" for number in itertools.count())
-        makers = {"no store": lambda: None, "SQLite": files.__next__, "PostgreSQL": server.new_store}
+        makers = {
+            "no store": lambda: None,
+            "SQLite": files.__next__,
+            "PostgreSQL": server.new_store,
+        }
         print(f"{'Times are in ms':56}  median   least    most  samples")
         for part in [parts[options.only]] if options.only else parts.values():
             figures = collections.defaultdict(list)

@@ -29,7 +29,7 @@ async def _parked(agents, probe):
 
 
 async def local(store, samples):
-    """For each, the time until the tool is cancelled, which follows the fence, and to the request."""
+    """Each is timed to the end of the tool, which comes after the fence, and to the request."""
     probe, times = Probe("trio"), []
     async with _scope(store, probe) as agents:
         for _ in range(samples + 1):
@@ -46,7 +46,7 @@ async def remote(store, samples):
     """Redirect that many runs of a new process, and then kill it. Each is timed to the request."""
     probe, redirects, owner = Probe("trio"), [], str(random.random())
     command = [sys.executable, "-m", __name__, store, owner]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:  # noqa: ASYNC220
 
         async def hear():
             return (await trio.to_thread.run_sync(worker.stdout.readline)).strip()

@@ -18,6 +18,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.contenders import chat_model, function_model
+from benchmarks.contenders.kedi_pydantic import as_if_on_trio
 from benchmarks.probe import ANSWER, TASK, Probe
 from kedi_actors import KediRuntime, Profile, SubagentUsageLimits
 
@@ -60,6 +61,11 @@ def kedi(store, talk):
         return (await KediRuntime([profile], store=store).run("payer", TASK, owner="ann")).output
 
     assert trio.run(run) == ANSWER
+
+
+def kedi_trio(store, talk):
+    with as_if_on_trio():
+        kedi(store, talk)
 
 
 def langgraph(store, talk):
