@@ -27,6 +27,11 @@ class Supervisor(Protocol):
     def check_joined(self) -> None: ...
 
 
+class Worker(Protocol):
+    def work(self, attempt: "Attempt") -> Awaitable[Checked | None]:
+        """What each attempt does. None if it was stopped."""
+
+
 class Attempt:
     """Its nursery holds the adapter call and the tool calls. See `loop.attempt_view`.
 
@@ -39,7 +44,7 @@ class Attempt:
     inherited: Ledger | None = None
     """What descendants left running when they ended in `CleanupTimeout`."""
     unconfirmed: tuple[str, ...] = ()
-    closed = False
+    closed = _is_cancelled = False
     _nursery: trio.Nursery | None = None
     _verdict: trio.Event | None = None
     _forced: bool | None = None
@@ -50,14 +55,14 @@ class Attempt:
         self.ledger = Ledger(run_id, supervisor.check_joined)
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, work: Callable[["Attempt"], Awaitable[Checked | None]]) -> None:
+    async def run(self, worker: Worker) -> None:
         """Returns once all its Trio tasks have ended and its teardown has had its verdict."""
         if not self.fence.cause:
             current_ledger.set(self.ledger)
             async with trio.open_nursery() as self._nursery:
                 line, result = self.ledger.begin("the adapter call"), None
                 try:
-                    result = await work(self)
+                    result = await worker.work(self)
                 except BaseException as error:
                     if is_failure(error) and not self.fence.cause:
                         self._supervisor.crash(error)
@@ -113,7 +118,8 @@ class Attempt:
                 work.cancel()
 
     def cancel(self) -> None:
-        if self._nursery and self.ledger:
+        if self._nursery and not self._is_cancelled and self.ledger:
+            self._is_cancelled = True
             self._nursery.cancel_scope.cancel()
 
     def force(self) -> bool:

@@ -30,8 +30,10 @@ class Deadlines:
             if self._sleep.shield and not self._due:
                 self._sleep.cancel()
             return
-        self._due[id(timed)] = when, timed
-        heapq.heappush(self._heap, (when, id(timed)))
+        if (due := self._due.get(key := id(timed))) and due[0] == when:
+            return
+        self._due[key] = when, timed
+        heapq.heappush(self._heap, (when, key))
         if len(self._heap) > 2 * len(self._due) + 100:
             self._heap = sorted((due, key) for key, (due, _) in self._due.items())
         if when < self._sleep.deadline:

@@ -205,16 +205,17 @@ class Mailbox:
         ):
             return "unsupported"
         size = text.size(letter.text) if letter else 0
-        if size > MAX_MESSAGE_BYTES or are_too_large(attachments):
+        if size > MAX_MESSAGE_BYTES or (attachments and are_too_large(attachments)):
             return "input_too_large"
         if interrupt and not self._recipient.can_redirect():
             return "busy"
         held = [each for each in self._held.values() if each.size]
-        if letter and _overflows(held, size, 1):
+        if letter and held and _overflows(held, size, 1):
             return "queue_full"
-        waiting = [a for each in held for a in each.input.attachments] if attachments else []
-        if size_of([*waiting, *attachments]) > MAX_MAILBOX_ATTACHMENT_BYTES:
-            return "queue_full"
+        if attachments:
+            waiting = [a for each in held for a in each.input.attachments]
+            if size_of([*waiting, *attachments]) > MAX_MAILBOX_ATTACHMENT_BYTES:
+                return "queue_full"
         # Half is the children's, so that they can't crowd out the owner's redirect.
         if letter and letter.sender and _overflows([h for h in held if h.input.sender], size, 2):
             return "queue_full"

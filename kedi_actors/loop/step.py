@@ -142,7 +142,8 @@ class RequestStep:
         if input_ids is not None:
             carried = [each for each in self._waiting() if each.id in input_ids]
             run.conversation.carry(carried)
-            run.wrapped_up = run.wrapped_up or run.wrap_up_notice in carried
+            if run.wrap_up_notice and run.wrap_up_notice in carried:
+                run.wrapped_up = True
             self._attempt.mailbox.confirm(input_ids)
 
     async def finish(self, reply: Reply, *, aside: bool = False) -> Reply:
@@ -163,7 +164,7 @@ class RequestStep:
             raise RuntimeError(f"the answer is incomplete, because {problem}.{reason}")
         if aside:
             return reply
-        self._malformed = self._overflows = 0
+        self._malformed, self._overflows, self._messages = 0, 0, ()
         if (keeper := run.conversation.keeper) and self._has_backends_calls(reply):
             await keeper.permit()  # A backend may run those without asking.
             self._attempt.fence.check()

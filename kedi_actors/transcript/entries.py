@@ -46,6 +46,8 @@ _FINISHES: dict[str, Finish] = {
     "guardrail_intervened": "content_filter",
 }
 
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
 _id_prefix = secrets.token_hex(4)
 _id_counter = itertools.count(1)
 
@@ -139,7 +141,8 @@ class ToolCall:
         """Whether its arguments are a JSON object that can be sent to a provider."""
         try:
             value = json.loads(self.arguments_json)
-            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+            if value:
+                _STRICT.encode(value).encode()
         except (ValueError, RecursionError):
             return False
         return isinstance(value, dict)

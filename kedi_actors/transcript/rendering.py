@@ -162,7 +162,8 @@ def _replayed(
 
 
 def _acceptable(call: ToolCall, intact: bool) -> ToolCall:
-    name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+    is_plain = call.name.isascii() and call.name.isidentifier()
+    name = (call.name if is_plain else _NOT_IN_A_NAME.sub("_", call.name))[:64] or "unnamed"
     call_id, data = call.id, call.data
     if not intact:  # A provider accepts its own ids, and some models depend on their form.
         call_id, data = call_id if _PORTABLE_ID.fullmatch(call_id) else digest(call_id), None
