@@ -35,5 +35,5 @@ async def test_each_task_and_attempt_has_a_nursery_of_its_own():
         shape = tree(top)
 
     park, delegation = ("tool 'park'", []), ("tool 'delegate_task'", [])
-    child = ("task", [("Attempt.run", [park])])
-    assert shape == ("task", [("Attempt.run", [delegation, park]), child])
+    child = ("task", [("attempt", [park])])
+    assert shape == ("task", [("attempt", [delegation, park]), child])
