@@ -25,7 +25,7 @@ async def test_each_task_and_attempt_has_a_nursery_of_its_own():
     )
 
     def tree(task):
-        name = "task" if task.name.startswith("run_") else task.name.rpartition("attempt.")[2]
+        name = "task" if task.name.startswith("run_") else task.name
         return name, sorted(tree(each) for n in task.child_nurseries for each in n.child_tasks)
 
     async with runtime.subagents(fail_closed=False) as agents:
