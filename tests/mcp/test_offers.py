@@ -91,7 +91,8 @@ async def test_a_servers_instructions_reach_the_model_once():
 
 
 async def test_more_tools_than_the_provider_takes_refuses_the_start(server):
-    profile = Profile("a", model="openai-chat:test", mcp=[plain(*(f"t{n}" for n in range(128)))])
+    # The runtime adds one to page through results, and one for the typed result.
+    profile = Profile("a", model="openai-chat:test", mcp=[plain(*(f"t{n}" for n in range(127)))])
     with pytest.raises(ProfileError, match=r"129 tools.*takes 128.*McpServer\(tools="):
         await KediRuntime([profile], adapter="direct").run("a", "Go.", output_type=int)
     assert not server.requests

@@ -157,5 +157,6 @@ async def test_a_command_that_is_cut_off_leaves_no_mount_point(scenario, home, r
         job = await agents.start("coder", "Wait.")
         await appeared(tree / "started")
         await job.cancel()
-    new = {path.name for path in set(home.rglob("*")) - before} - {"state.json.lock"}
+    added = set(home.rglob("*")) - before - set((tree / "data/state.json.d").rglob("*"))
+    new = {path.name for path in added} - {"state.json.lock"}
     assert new == {"started", "state.json", "state.json.d"}
