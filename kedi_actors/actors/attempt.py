@@ -27,11 +27,6 @@ class Supervisor(Protocol):
     def check_joined(self) -> None: ...
 
 
-class Worker(Protocol):
-    def work(self, attempt: "Attempt") -> Awaitable[Checked | None]:
-        """What each attempt does. None if it was stopped."""
-
-
 class Attempt:
     """Its nursery holds the adapter call and the tool calls. See `loop.attempt_view`.
 
@@ -55,14 +50,14 @@ class Attempt:
         self.ledger = Ledger(run_id, supervisor.check_joined)
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, worker: Worker) -> None:
+    async def run(self, work: Callable[["Attempt"], Awaitable[Checked | None]]) -> None:
         """Returns once all its Trio tasks have ended and its teardown has had its verdict."""
         if not self.fence.cause:
             current_ledger.set(self.ledger)
             async with trio.open_nursery() as self._nursery:
                 line, result = self.ledger.begin("the adapter call"), None
                 try:
-                    result = await worker.work(self)
+                    result = await work(self)
                 except BaseException as error:
                     if is_failure(error) and not self.fence.cause:
                         self._supervisor.crash(error)

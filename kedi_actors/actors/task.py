@@ -2,13 +2,13 @@
 
 import contextvars
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 import trio
 
-from kedi_actors.actors.attempt import Attempt, Worker
+from kedi_actors.actors.attempt import Attempt
 from kedi_actors.actors.deadlines import deadlines
 from kedi_actors.actors.lifecycle import TRANSITIONS, Event, State, Tie
 from kedi_actors.actors.mailbox import Mailbox
@@ -32,8 +32,11 @@ from kedi_actors.transcript import Input
 Ending: TypeAlias = Checked | KediError
 
 
-class Job(Worker, Protocol):
+class Job(Protocol):
     """What a task is for."""
+
+    def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
+        """What each attempt does. None if it was stopped."""
 
     def attempt_closed(self) -> None:
         """Its teardown is over, whether or not it ever began to work."""
@@ -121,13 +124,16 @@ class Task:
         async with trio.open_nursery() as self.nursery:
             # Shielded because only a teardown ends a task, in order and in bounds.
             self.nursery.cancel_scope.shield = True
-            self.nursery.start_soon(self.attempt.run, self._job, name="attempt")
+            self._start_attempt(self.nursery)
+
+    def _start_attempt(self, nursery: trio.Nursery) -> None:
+        nursery.start_soon(self.attempt.run, self._job.work, name="attempt")
 
     def _new_attempt(self) -> None:
         self.attempt = Attempt(self._hooks.run_id, self.revision, self.mailbox.hand_on(), self)
         if nursery := self.nursery:  # In the task's own context, whoever brought the news.
             context = nursery.parent_task.context.copy()
-            context.run(nursery.start_soon, self.attempt.run, self._job, name="attempt")
+            context.run(self._start_attempt, nursery)
 
     async def wait(self) -> None:
         """Until it has ended."""
