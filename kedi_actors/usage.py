@@ -1,5 +1,8 @@
 """Usage, as results, statistics and events report it."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import attrs
 
 
@@ -23,3 +26,9 @@ class Usage:
             self.output_tokens - earlier.output_tokens,
             cost,
         )
+
+
+def total(parts: Iterable[Usage]) -> Usage:
+    columns = zip(*map(attrs.astuple, parts), strict=True)
+    totals: list[Any] = [None if None in column else sum(column) for column in columns]
+    return Usage(*totals)

@@ -22,7 +22,7 @@ from kedi_actors.policy.limits import (
     MAX_MESSAGE_BYTES,
     MAX_MESSAGES,
 )
-from kedi_actors.transcript import Input, Sender, new_id
+from kedi_actors.transcript import Attachment, Input, Sender, new_id
 from kedi_actors.transcript.attachments import are_too_large, size_of, split
 
 Reason: TypeAlias = Literal[
@@ -85,6 +85,16 @@ def letter_of(content: object, what: str = "message", sender: Sender | None = No
             f"{text.shorten(repr(content), 200)}."
         )
     return Input(words, new_id(), sender, attachments)
+
+
+def check_redirect(interrupt: bool, keep_children: bool) -> None:
+    if keep_children and not interrupt:
+        raise ProfileError("keep_children goes with interrupt=True, as nothing else stops them.")
+
+
+def is_too_large(text_bytes: int, attachments: tuple[Attachment, ...]) -> bool:
+    """Whether no mailbox could take such a message."""
+    return text_bytes > MAX_MESSAGE_BYTES or bool(attachments and are_too_large(attachments))
 
 
 class _Letter(NamedTuple):
@@ -205,7 +215,7 @@ class Mailbox:
         ):
             return "unsupported"
         size = text.size(letter.text) if letter else 0
-        if size > MAX_MESSAGE_BYTES or (attachments and are_too_large(attachments)):
+        if is_too_large(size, attachments):
             return "input_too_large"
         if interrupt and not self._recipient.can_redirect():
             return "busy"
@@ -244,10 +254,7 @@ class Reference:
         keep_children: bool = False,
     ) -> Receipt:
         """`behind` is the fence of the attempt that is sending, if one is."""
-        if keep_children and not interrupt:
-            raise ProfileError(
-                "keep_children goes with interrupt=True, as nothing else stops them."
-            )
+        check_redirect(interrupt, keep_children)
         letter = None if message is NO_TEXT else letter_of(message, sender=self._sender)
         if behind and behind.cause:
             self._mailbox._hooks.rejected("not_authorized")

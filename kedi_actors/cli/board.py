@@ -1,13 +1,12 @@
 """The board: what is known of each run, kept up to date from events and statistics."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import attrs
 
 from kedi_actors.observe.events import AgentEvent, AgentMessageEvent, AgentRunStateEvent
 from kedi_actors.runtime.state import TaskStatistics
-from kedi_actors.usage import Usage
+from kedi_actors.usage import Usage, total
 
 COMMENTARY_CHARACTERS = 1000
 
@@ -43,9 +42,7 @@ class Run:
         """A scope has no statistics of its own, so until it ends its children's are added up."""
         if self.reported:
             return self.reported
-        used = zip(*(attrs.astuple(child.usage) for child in self.children), strict=True)
-        totals: list[Any] = [None if None in column else sum(column) for column in used]
-        return Usage(*totals)
+        return total(child.usage for child in self.children)
 
 
 class Board:

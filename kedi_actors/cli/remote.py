@@ -53,7 +53,7 @@ def cancel(url: str, run_id: str) -> int:
 
     async def act(remote: Remote) -> int:
         store, answer = remote.shared.store(), None
-        while not answer and _is_in_flight(remote.mirror.record, run_id):
+        while not answer and remote.mirror.record.has_in_flight(run_id):
             answer = await remote.ask({"do": "cancel", "run": run_id}, 0)
             if not answer and await store.use(
                 lambda tables: offline.cancel_lost(tables, run_id), writes=True
@@ -81,10 +81,6 @@ def _reach(url: str, run_id: str, act: Callable[[Remote], Awaitable[T]]) -> T:
             return await act(Remote(scope._owner, shared_runs(scope._owner, "Steering"), mirror))
 
     return trio.run(main)
-
-
-def _is_in_flight(record: ConversationRecord, run_id: str) -> bool:
-    return record.in_flight and record.runs[-1].run_id == run_id
 
 
 def _is_lost(record: ConversationRecord) -> bool:

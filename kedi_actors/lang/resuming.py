@@ -65,7 +65,7 @@ async def _take_up(owner: Owner, record: ConversationRecord, start: Start) -> Ru
     if above := owner.inheritance.account:  # Being killed doesn't renew a budget.
         account = Account(record.id, record.subagent, above, None, None, None)
         for ended in (run for run in record.runs if not run.in_flight):
-            account.carry_over(Usage(), Usage(*attrs.astuple(ended.usage)), 0, is_top=True)
+            account.carry_over(Usage(), ended.usage.as_usage(), 0, is_top=True)
         if last.result or last.in_flight:
             above.reserve_start(record.subagent)
     if last.in_flight:

@@ -3,8 +3,6 @@
 import copy
 from contextlib import suppress
 
-import attrs
-
 from kedi_actors import errors
 from kedi_actors.actors.mailbox import Mailbox, NoAttempt
 from kedi_actors.errors import InvalidResult, KediError, SubagentError
@@ -22,7 +20,6 @@ from kedi_actors.store.records import (
     UsageRecord,
 )
 from kedi_actors.transcript import Transcript
-from kedi_actors.usage import Usage
 
 _ERRORS: dict[str, type[KediError]] = {
     kind.__name__: kind for kind in (*KediError.__subclasses__(), *SubagentError.__subclasses__())
@@ -45,7 +42,7 @@ def record_of(run: Run) -> RunRecord:
         run.run_id,
         run.status,
         run.revision,
-        UsageRecord(*attrs.astuple(run.usage)),
+        UsageRecord.of(run.usage),
         result,
         error,
         entries_before=run.began_at,
@@ -64,7 +61,7 @@ def run_of(
     output = asked or (profile.output if record.typed_by_profile else None)
     run = Run(record.run_id, profile, conversation, output, record.entries_before)
     run.stored_schema = record.schema
-    run.last_revision, run.last_usage = record.revision, Usage(*attrs.astuple(record.usage))
+    run.last_revision, run.last_usage = record.revision, record.usage.as_usage()
     transcript = Transcript(conversation.entries[: record.entries_after])
     if result := record.result:
         value = copy.deepcopy(result.final_result)

@@ -96,7 +96,7 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
     ended, waiting = [], [run_id]
     for key in waiting:
         record = tables.find(key)
-        if not (record and record.in_flight and record.runs[-1].run_id == key) or record.is_held:
+        if not (record and record.has_in_flight(key)) or record.is_held:
             continue
         assert record.sharing
         waiting += [c.run_id for c in record.unfinished.children] if record.unfinished else []

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 import attrs
 
 from kedi_actors.transcript import RESULT_TOOL, Entry, Input, Reply, ToolCall, ToolResult, codec
+from kedi_actors.usage import Usage
 
 FORMAT = "kedi-actors-state"
 VERSION = 2
@@ -24,6 +25,13 @@ class UsageRecord:
     input_tokens: int
     output_tokens: int
     cost_usd: float | None
+
+    @classmethod
+    def of(cls, usage: Usage) -> Self:
+        return cls(*attrs.astuple(usage))
+
+    def as_usage(self) -> Usage:
+        return Usage(*attrs.astuple(self))
 
 
 @attrs.frozen
@@ -182,6 +190,9 @@ class ConversationRecord:
     @property
     def unfinished(self) -> Unfinished | None:
         return self.sharing.unfinished if self.sharing else None
+
+    def has_in_flight(self, run_id: str) -> bool:
+        return self.in_flight and self.runs[-1].run_id == run_id
 
     def has_run(self, run_id: str) -> bool:
         return any(run.run_id == run_id for run in self.runs)

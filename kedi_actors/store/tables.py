@@ -54,10 +54,13 @@ _SCHEMA = f"""
     CREATE INDEX kedi_approvals_in ON kedi_approvals (conversation)
 """
 
-_MOVING = "serial, changed, entries, runs, ended, deferrals, head"
-_SETTLED = "tree, owner, place, listed, holder, held, unfinished"
-_INSERT = f"INSERT INTO kedi_conversations ({_SETTLED}, {_MOVING}, id) VALUES {marks(range(15))}"
-_UPDATE = f"UPDATE kedi_conversations SET ({_SETTLED}, {_MOVING}) = {marks(range(14))} WHERE id = ?"
+_COLUMNS = (
+    "tree, owner, place, listed, holder, held, unfinished, "
+    "serial, changed, entries, runs, ended, deferrals, head"
+)
+_INSERT = f"INSERT INTO kedi_conversations ({_COLUMNS}, id) VALUES {marks(range(15))}"
+_UPDATE = f"UPDATE kedi_conversations SET ({_COLUMNS}) = {marks(range(14))} WHERE id = ?"
+_RELEASE = "UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?"
 _RUN = "INSERT INTO kedi_runs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET run = excluded.run"
 _APPROVAL = "INSERT INTO kedi_approvals VALUES (?, ?, ?, ?, NULL) ON CONFLICT (id) DO NOTHING"
 
@@ -105,7 +108,7 @@ class Tables:
                 db.execute(statement)
         self.check_version(name)
         # An earlier opening may have closed before it could say so.
-        db.execute("UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?", self.me)
+        db.execute(_RELEASE, self.me)
 
     def check_version(self, name: str) -> None:
         [(version,)] = self.db.execute("SELECT version FROM kedi_schema")
@@ -222,8 +225,7 @@ class Tables:
             "UNION SELECT sender FROM kedi_commands"
         ):
             if not self.is_alive(holder):
-                release = "UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?"
-                self.db.execute(release, holder)
+                self.db.execute(_RELEASE, holder)
                 stale = "DELETE FROM kedi_commands WHERE sender = ? AND sent < ?"
                 self.db.execute(stale, holder, before)
 

@@ -7,9 +7,8 @@ import trio
 
 from kedi_actors import text
 from kedi_actors.actors.lifecycle import Status
-from kedi_actors.actors.mailbox import Receipt, letter_of
-from kedi_actors.errors import ProfileError, SubagentError
-from kedi_actors.policy.limits import MAX_MESSAGE_BYTES
+from kedi_actors.actors.mailbox import Receipt, check_redirect, is_too_large, letter_of
+from kedi_actors.errors import SubagentError
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.outcomes import error_of
@@ -22,7 +21,6 @@ from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
 from kedi_actors.schemas import Output
 from kedi_actors.store.records import ErrorRecord, RunRecord
 from kedi_actors.transcript import Content, Input, Transcript, codec
-from kedi_actors.transcript.attachments import are_too_large
 from kedi_actors.usage import Usage
 
 
@@ -74,10 +72,9 @@ class Remote:
 
 def sending(message: Content, interrupt: bool, keep_children: bool) -> dict[str, Any] | None:
     """None if it's too large for any mailbox, and so isn't worth storing."""
-    if keep_children and not interrupt:
-        raise ProfileError("keep_children goes with interrupt=True, as nothing else stops them.")
+    check_redirect(interrupt, keep_children)
     letter = letter_of(message)
-    if text.size(letter.text) > MAX_MESSAGE_BYTES or are_too_large(letter.attachments):
+    if is_too_large(text.size(letter.text), letter.attachments):
         return None
     how = [bool(interrupt), bool(keep_children)]
     return {"do": "send", "letter": codec.unstructure(letter), "how": how}
@@ -123,7 +120,7 @@ class AttachedTask(SubagentTask):
 
     @property
     def usage(self) -> Usage:
-        return Usage(*attrs.astuple(self._record.usage))
+        return self._record.usage.as_usage()
 
     @property
     def _record(self) -> RunRecord:
@@ -192,8 +189,7 @@ class AttachedTask(SubagentTask):
 
     @property
     def _is_in_flight(self) -> bool:
-        record = self._remote.mirror.record
-        return record.in_flight and record.runs[-1].run_id == self._run_id
+        return self._remote.mirror.record.has_in_flight(self._run_id)
 
     async def _restored(self) -> SubagentTask:
         owner, shared = self._owner, self._remote.shared

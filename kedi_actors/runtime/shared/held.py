@@ -184,8 +184,8 @@ class Held(Filed):
             and not is_fenced
             and (each.record.call_id in going_on or not each.is_awaited)
         }
-        is_scopes = isinstance(starter, Owner) and not starter.waited_for
-        sent = starter.mailbox.waiting() if isinstance(starter, Owner) and is_scopes else ()
+        scope = starter if isinstance(starter, Owner) and not starter.waited_for else None
+        sent = scope.mailbox.waiting() if scope else ()
         children = self.session.children if self.session else job.children
         return Unfinished(
             letters=tuple(task.mailbox.waiting()),
@@ -217,4 +217,4 @@ class Held(Filed):
 
 def _spending(account: Account) -> Spending:
     own, subtree, starts = account.spent()
-    return Spending(UsageRecord(*attrs.astuple(own)), UsageRecord(*attrs.astuple(subtree)), starts)
+    return Spending(UsageRecord.of(own), UsageRecord.of(subtree), starts)

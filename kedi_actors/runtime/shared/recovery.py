@@ -29,7 +29,6 @@ from kedi_actors.store.records import ConversationRecord, Spending, Unfinished
 from kedi_actors.tools import fates
 from kedi_actors.tools.workflow.salvage import Salvage
 from kedi_actors.transcript import Notice
-from kedi_actors.usage import Usage
 
 _RESTARTED = (
     "Your process was restarted. Go on from where you were. Don't repeat what has finished."
@@ -71,7 +70,7 @@ async def recover(
     records = await shared.store().use(lambda tables: tables.tree(top_id))
     if not (records and (top := records[0]).unfinished) or top.is_held:
         return None
-    if asked and asked.after and not (top.in_flight and top.runs[-1].run_id == asked.after.run_id):
+    if asked and asked.after and not top.has_in_flight(asked.after.run_id):
         return None
     tree = _Tree(shared, records)
     await tree.prepare(owner, top, owner.find_profile(top.subagent), asked)
@@ -110,7 +109,7 @@ class _Tree:
         below = attrs.evolve(owner, profile=record.subagent, inheritance=above)
         for child in left.children:
             its = self._by_run.get(child.run_id)
-            if not (its and its.in_flight and its.runs[-1].run_id == child.run_id and child.origin):
+            if not (its and its.has_in_flight(child.run_id) and child.origin):
                 continue
             if (found := profile.children.get(its.subagent)) and not child.is_stopped:
                 await self.prepare(below, its, found, tie=Tie[child.origin.tie])
@@ -201,8 +200,10 @@ class _Tree:
         calls = [c for c in record.open_calls() if c.id in left.going_on and c.name in tools]
         entries = (*record.entries, *record.closing_results(but_for={c.id for c in calls}))
         # A resume is a new run, after the one that was lost. Otherwise that one itself goes on.
-        ended = attrs.evolve(record.as_lost().runs[-1], entries_after=len(entries))
-        runs = (*record.runs[:-1], ended) if start.after else record.runs
+        runs = record.runs
+        if start.after:
+            ended = attrs.evolve(record.as_lost().runs[-1], entries_after=len(entries))
+            runs = (*runs[:-1], ended)
         held.reset(
             conversation, attrs.evolve(record, entries=entries, runs=runs, serial=held.serial)
         )
@@ -289,7 +290,7 @@ def _match_up(job: RunJob, recovered: Recovered, owner: Owner, left: Unfinished)
 
 def _carry_over(account: Account, spending: Spending | None, *, is_top: bool) -> None:
     if spending:
-        own, subtree = (Usage(*attrs.astuple(each)) for each in (spending.own, spending.subtree))
+        own, subtree = spending.own.as_usage(), spending.subtree.as_usage()
         account.carry_over(own, subtree, spending.starts, is_top=is_top)
 
 

@@ -22,7 +22,7 @@ from kedi_actors.runtime.shared.reading import RemoteReader
 from kedi_actors.runtime.shared.runs import shared_runs
 from kedi_actors.store.records import ConversationRecord
 from kedi_actors.transcript import Content, Transcript
-from kedi_actors.usage import Usage
+from kedi_actors.usage import Usage, total
 
 T = TypeVar("T")
 
@@ -122,11 +122,7 @@ class RemoteSession(Session):
         """Of all its stored turns, until it's taken up here."""
         if self._local:
             return self._local.usage
-        turns = [attrs.astuple(each.usage) for each in self._record.runs]
-        totals: list[Any] = [
-            None if None in each else sum(each) for each in zip(*turns, strict=True)
-        ]
-        return Usage(*totals)
+        return total(each.usage.as_usage() for each in self._record.runs)
 
     async def send(
         self, message: Content, *, interrupt: bool = False, keep_children: bool = False
