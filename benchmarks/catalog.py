@@ -16,6 +16,8 @@ class Measure:
     """None if its sample is a record of counts, which is taken once and needs no quiet machine."""
     samples: int = 1
     """In each round."""
+    more_samples: dict = field(default_factory=dict)
+    """What replaces `samples`, for one contender or another."""
     rounds: int = 40
     arguments: dict = field(default_factory=dict)
     quick: dict = field(default_factory=dict)
@@ -31,8 +33,39 @@ class Measure:
 
 
 _HTTP = tuple(name for name in ROSTER if name.endswith("-http"))
-_ALL = tuple(name for name in ROSTER if name not in ("naive", "yours", *_HTTP))
+STEPPERS = tuple(name for name in ROSTER if name.endswith("-steps"))
+_ALL = tuple(name for name in ROSTER if name not in ("naive", "yours", *_HTTP, *STEPPERS))
 _UNOBSERVED = tuple(name for name in _ALL if not name.endswith("-observed"))
+_QUICK_TO_CANCEL = ("direct", "direct-trio", "create-agent", "openai-agents", "deepagents")
+"""They get enough samples for a p99. The other peers' medians are several times theirs."""
+_PROTOCOLS = {"chat": "chat completions", "responses": "Responses", "messages": "Messages"}
+
+STEPS = [
+    Measure(
+        f"steps-{protocol}{'-streamed' * stream}",
+        f"CPU per step over HTTP: {title}{', streamed' * stream}",
+        "steps:conversation",
+        STEPPERS,
+        rounds=7 if (protocol, stream) == ("chat", False) else 3,
+        arguments={"protocol": protocol, "stream": stream, "steps": 48},
+        quick={"steps": 3},
+    )
+    for protocol, title in _PROTOCOLS.items()
+    for stream in (False, True)
+]
+
+
+def _crowd(agents, samples):
+    return Measure(
+        f"agents-{agents}",
+        f"CPU per step over HTTP, with {agents:,} agents at once",
+        "steps:crowd",
+        ("httpx-steps", "direct-steps", "direct-asyncio-steps", "create-agent-steps"),
+        samples=samples,
+        rounds=3,
+        arguments={"agents": agents, "steps": 1},
+        quick={"agents": 5},
+    )
 
 
 def _scale(name, what, function, unit, rounds):
@@ -52,6 +85,9 @@ def _scale(name, what, function, unit, rounds):
 
 
 _MEASURES = [
+    *STEPS,
+    _crowd(100, samples=3),
+    _crowd(1000, samples=1),
     Measure("interrupt", "Interrupt to the next request", "speed:interrupt", _ALL, samples=20),
     Measure("delegation", "Parent, child, parent", "speed:delegation", _ALL, samples=10),
     Measure("result", "Start to result", "speed:result", _ALL, samples=20),
@@ -60,7 +96,8 @@ _MEASURES = [
         "Cancel 100 parked children",
         "speed:cancel",
         _UNOBSERVED,
-        rounds=30,
+        more_samples=dict.fromkeys(_QUICK_TO_CANCEL, 15),
+        rounds=20,
         arguments={"children": 100},
         quick={"children": 5},
     ),

@@ -4,7 +4,7 @@ import argparse
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks.catalog import CATALOG
+from benchmarks.catalog import CATALOG, STEPPERS
 from benchmarks.roster import ROSTER
 
 
@@ -31,13 +31,18 @@ def parse():
     if options.contenders:
         options.contenders += yours
     else:
-        # CI runs --quick, and it installs no peers.
-        left_out = ("peer",) if options.quick else ()
-        everyone = [name for name, kind in contenders.items() if kind not in left_out]
+        everyone = [name for name in contenders if not options.quick or _is_quick(name)]
         options.contenders = yours or everyone
     if not any(set(CATALOG[name].contenders) & {*options.contenders} for name in options.measures):
         parser.error("none of those contenders takes part in those measures")
     return options
+
+
+def _is_quick(name):
+    """CI runs --quick. It installs no peers, and each process that imports the SDKs is slow."""
+    if name in STEPPERS:
+        return name in ("httpx-steps", "direct-steps")
+    return ROSTER[name].kind != "peer"
 
 
 def _help(groups):

@@ -12,6 +12,8 @@ from benchmarks.measures.trial import COUNTS
 from benchmarks.roster import ROSTER
 from benchmarks.targets import judge
 
+ENOUGH_FOR_P99 = 200
+
 
 def machine():
     return {
@@ -39,13 +41,14 @@ def _figure(measure, outcome):
         return {"failed": outcome.failed}
     if measure.unit is None:
         return outcome.samples[0]
-    ordered = sorted(outcome.samples)
-    return {
-        "p50": statistics.median(ordered),
-        "p99": ordered[math.ceil(0.99 * len(ordered)) - 1],
-        "unit": measure.unit,
-        "samples": outcome.samples,
-    }
+    samples = outcome.samples
+    if isinstance(samples[0], dict):
+        summary = {key: statistics.median(each[key] for each in samples) for key in samples[0]}
+    else:
+        summary = {"p50": statistics.median(samples)}
+        if len(samples) >= ENOUGH_FOR_P99:
+            summary["p99"] = sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
+    return summary | {"unit": measure.unit, "samples": samples}
 
 
 def problems(report):

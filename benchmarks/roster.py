@@ -9,7 +9,7 @@ class Entry:
     kind: str
     """One of "ours", "peer" and "control"."""
     factory: str
-    """Within benchmarks.contenders."""
+    """Within benchmarks."""
     options: dict = field(default_factory=dict)
     packages: tuple[str, ...] = ()
     """Those whose versions the report names."""
@@ -18,7 +18,7 @@ class Entry:
 
 
 def _ours(name, factory, *packages, **options):
-    return Entry(name, "ours", factory, options, ("kedi-actors", "trio", *packages))
+    return Entry(name, "ours", f"contenders.{factory}", options, ("kedi-actors", "trio", *packages))
 
 
 def _over_http(adapter, model, *packages):
@@ -28,17 +28,24 @@ def _over_http(adapter, model, *packages):
 
 
 def _peer(name, factory, *packages, requirement=None):
-    return Entry(name, "peer", factory, packages=packages, requirement=requirement)
+    return Entry(name, "peer", f"contenders.{factory}", {}, packages, requirement)
+
+
+def _steps(name, kind, factory, *packages, **options):
+    """Over HTTP, a library has another process, so that its SDKs burden no other measure."""
+    packages = ("httpx2", "openai", "anthropic", *packages)
+    return Entry(f"{name}-steps", kind, f"steps.{factory}", options, packages)
 
 
 _PYDANTIC_AI = "pydantic-ai-slim"
 _RESPONSES = "openai:gpt-5.6-luna"
+_LANGCHAIN = "langchain", "langgraph", "langchain-openai", "langchain-anthropic"
 _ALONE = "kedi_alone:KediAlone"
 _ON_PYDANTIC = "kedi_pydantic:KediOnPydanticAI", _PYDANTIC_AI
 
 _ENTRIES = [
-    Entry("trio", "control", "bare_trio:BareTrio", packages=("trio",)),
-    Entry("naive", "control", "naive:Naive"),
+    Entry("trio", "control", "contenders.bare_trio:BareTrio", packages=("trio",)),
+    Entry("naive", "control", "contenders.naive:Naive"),
     _ours("runtime", _ALONE),
     _ours("runtime-observed", _ALONE, observed=True),
     _ours("direct", *_ON_PYDANTIC, adapter="direct"),
@@ -80,5 +87,14 @@ _ENTRIES = [
         requirement="deepagents>=0.7.32,<0.8",
     ),
     _peer("openai-agents", "openai_agents:OpenAIAgents", "openai-agents"),
+    _steps("httpx", "control", "by_hand:BareHttp"),
+    _steps("sdk", "control", "by_hand:Sdk"),
+    _steps("direct", "ours", "kedi:Kedi", _PYDANTIC_AI, adapter="direct"),
+    _steps("direct-asyncio", "ours", "kedi:Kedi", adapter="direct", library="asyncio"),
+    _steps("pydantic", "ours", "kedi:Kedi", _PYDANTIC_AI, adapter="pydantic"),
+    _steps("langchain", "ours", "kedi:Kedi", *_LANGCHAIN, adapter="langchain"),
+    _steps("create-agent", "peer", "create_agent:CreateAgent", *_LANGCHAIN),
+    _steps("openai-agents", "peer", "openai_agents:OpenAIAgents", "openai-agents"),
+    _steps("pydantic-ai", "peer", "pydantic_ai:PydanticAI", _PYDANTIC_AI),
 ]
 ROSTER = {entry.name: entry for entry in _ENTRIES}

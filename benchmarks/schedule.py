@@ -34,9 +34,12 @@ class Schedule:
         if self._options.quick:  # Its timings mean nothing, so nobody needs to take turns.
             self._side_by_side(self._measures, fresh=False)
         else:
-            for measure in self._measures:
-                if measure.unit:
-                    self._in_turns(measure)
+            timed = [measure for measure in self._measures if measure.unit]
+            while timed:
+                self._in_turns(timed.pop(0))
+                for name, process in self._processes.items():
+                    if not any(name in measure.contenders for measure in timed):
+                        process.close()
             self._side_by_side([each for each in self._measures if not each.unit], fresh=True)
         return self._outcomes
 
@@ -73,11 +76,12 @@ class Schedule:
         outcome, options = self._outcomes[measure.name][name], self._options
         if outcome.unsupported or outcome.failed:
             return
+        samples = measure.samples if warm_up else measure.more_samples.get(name, measure.samples)
         arguments = measure.arguments_for(name, small=options.quick or warm_up)
         arguments |= {key: value for key in arguments if (value := getattr(options, key, None))}
         answer = self._processes[name].ask(
             measure=measure.name,
-            count=1 if options.quick else measure.samples,
+            count=1 if options.quick else samples,
             arguments=arguments,
             timeout=ROUND_SECONDS if measure.unit or options.quick else COUNT_SECONDS,
         )

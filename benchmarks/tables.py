@@ -37,7 +37,7 @@ def _targets(targets):
         unit = "x" if target["against"] else f" {CATALOG[target['measure']].unit}"
         rows.append(
             [
-                target["measure"],
+                f"{target['measure']}, {target['statistic']}",
                 target["contender"],
                 target["against"] or "",
                 "" if target["value"] is None else f"{target['value']:.2f}{unit}",
@@ -45,18 +45,22 @@ def _targets(targets):
                 target["verdict"],
             ]
         )
-    return rows and _table(["Measure", "Contender", "Against", "Median", "At most", ""], rows)
+    return rows and _table(["Measure", "Contender", "Against", "Measured", "At most", ""], rows)
 
 
 def _timings(row):
-    best = min((figure["p50"] for figure in row.values() if "p50" in figure), default=None)
+    keys = [key for key in ("start", "end", "p50", "p99") if any(key in f for f in row.values())]
+    rank = "end" if "end" in keys else "p50"
+    best = min((figure[rank] for figure in row.values() if rank in figure), default=None)
 
     def cells(name, figure):
-        percentiles = [f"{number(figure[key])} {figure['unit']}" for key in ("p50", "p99")]
-        return [*percentiles, f"{figure['p50'] / best:.1f}x", len(figure["samples"])]
+        values = [
+            f"{number(figure[key])} {figure['unit']}" if key in figure else "" for key in keys
+        ]
+        return [*values, f"{figure[rank] / best:.1f}x", len(figure["samples"])]
 
-    ranked = dict(sorted(row.items(), key=lambda item: item[1].get("p50", float("inf"))))
-    return _by_contender(["p50", "p99", "Against the first", "Samples"], ranked, cells)
+    ranked = dict(sorted(row.items(), key=lambda item: item[1].get(rank, float("inf"))))
+    return _by_contender([*keys, "Against the first", "Samples"], ranked, cells)
 
 
 def _fire(row):

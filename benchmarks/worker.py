@@ -1,11 +1,12 @@
 """One contender's process. It answers each line of JSON on its input with one on its output.
 
-For a profiler, it also runs one measure by itself:
+It also takes samples of one measure by itself. They follow a warm-up, which `--profile` leaves out:
 
-    python -m cProfile -s tottime -m benchmarks.worker direct interrupt 2000
+    python -m benchmarks.worker direct-steps steps-chat 5 --profile steps.prof
 """
 
 import argparse
+import cProfile
 import faulthandler
 import gc
 import itertools
@@ -15,6 +16,7 @@ import pkgutil
 import sys
 import tempfile
 import traceback
+from contextlib import nullcontext
 from importlib.metadata import version
 
 import anyio
@@ -52,18 +54,29 @@ async def _sample(contender, request):
     return {"samples": samples}
 
 
+def _alone(name, measure, count, profile):
+    request = {"measure": measure, "count": 1, "timeout": 3600}
+    yield request | {"arguments": CATALOG[measure].arguments_for(name, small=True)}
+    with cProfile.Profile() if profile else nullcontext() as profiler:
+        yield request | {"arguments": CATALOG[measure].arguments_for(name), "count": count}
+    if profile:
+        profiler.dump_stats(profile)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.worker")
     parser.add_argument("contender", choices=ROSTER)
     parser.add_argument("measure", choices=CATALOG, nargs="?")
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--options", type=json.loads, help="for the contender, as JSON")
+    parser.add_argument("--profile", help="a file for cProfile's statistics of the main thread")
     given = parser.parse_args()
     entry = ROSTER[given.contender]
     output, requests = sys.stdout, map(json.loads, sys.stdin)
     if given.measure:
-        arguments = CATALOG[given.measure].arguments_for(entry.name)
-        requests = [vars(given) | {"arguments": arguments, "timeout": 3600}]
+        if entry.name not in (able := CATALOG[given.measure].contenders):
+            parser.error(f"{given.measure} is for {', '.join(able)}")
+        requests = _alone(entry.name, given.measure, given.count, given.profile)
     else:
         output = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # Whatever a library prints must stay out of the answers.
@@ -75,7 +88,7 @@ def main():
         if entry.name != "yours":  # That one needs the user's keys.
             environment.scrub(home)
         environment.quieten()
-        factory = pkgutil.resolve_name(f"benchmarks.contenders.{entry.factory}")
+        factory = pkgutil.resolve_name(f"benchmarks.{entry.factory}")
         contender = factory(**given.options or entry.options)
         answer({"versions": {package: version(package) for package in entry.packages}})
         anyio.run(serve, contender, requests, answer, backend=contender.library)

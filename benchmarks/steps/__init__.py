@@ -1,0 +1,1 @@
+"""Conversations over HTTP: the model server, and the clients whose CPU is measured."""
