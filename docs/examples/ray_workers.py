@@ -36,7 +36,7 @@ async def main():
     runtime = KediRuntime(
         [Profile("scout", tools=[survey]), Profile("miner", tools=[mine, survey])],
         adapter=RayAdapter(ClaudeAdapter("offline"), num_cpus=0.5),
-        cleanup_timeout=1,
+        cleanup_timeout=5,  # For the tool to stop, and then again for Ray to confirm the kill.
     )
     events = AgentEventChannel()
     async with observe_agent_events(events, tools=True), runtime.subagents() as agents:

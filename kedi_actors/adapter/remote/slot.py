@@ -11,12 +11,14 @@ from kedi_actors import text
 from kedi_actors.adapter.remote.attempt import Outbox, RemoteAttempt
 from kedi_actors.adapter.remote.messages import Link, Pack
 from kedi_actors.bridge.host import current_host
+from kedi_actors.bridge.ledger import Work
 from kedi_actors.errors import ProfileError, describe
 from kedi_actors.loop.turn import Turn, ends_of
 
 QUIT_SECONDS = DEATH_SECONDS = 30
 """For when no teardown is left to bound these."""
 ABORT_SECONDS = 0.5
+MAX_STARTS = 3
 
 
 class WorkerLost(Exception):
@@ -39,17 +41,30 @@ class WorkerSlot:
         self: WorkerSlot = await service.offered()
         worker = self._worker
         if not (worker and (attempt := worker.attempt) and attempt.calls is calls):
-            if worker is None or worker.dead:
-                outbox, deps = (
-                    Outbox(pack),
-                    _pack_deps(calls.deps if turn.setup.bodies else None, pack),
-                )
+            attempt = await self._begin(turn, service.work, start, pack)
+        await attempt.drive(turn)
+
+    async def _begin(
+        self, turn: Turn, work: Work, start: Callable[[], Awaitable[Link]], pack: Pack
+    ) -> RemoteAttempt:
+        """A cluster goes on placing workers on a dead node until it notices the death.
+
+        Nothing of the task has run in a worker that is lost that early, so another takes its place.
+        """
+        starts = 0
+        while True:
+            if (worker := self._worker) is None or worker.dead or worker.was_lost_unused:
+                deps = _pack_deps(ends_of(turn)[1].deps if turn.setup.bodies else None, pack)
+                outbox = Outbox(pack)
                 outbox.put("load", turn.connection, deps, current_host.get().library)
                 worker = self._worker = _Worker(outbox, self._finished)
                 self._nursery.start_soon(worker.run, start)
-                service.work.force = worker.force
-            attempt = await worker.begin(turn)
-        await attempt.drive(turn)
+                work.force, starts = worker.force, starts + 1
+            try:
+                return await worker.begin(turn)
+            except WorkerLost:
+                if not worker.was_lost_unused or starts == MAX_STARTS:
+                    raise
 
     async def _serve(self, offer: Callable[["WorkerSlot"], None]) -> None:
         async with trio.open_nursery() as self._nursery:
@@ -82,6 +97,10 @@ class _Worker:
     def __init__(self, outbox: Outbox, finished: list[tuple[str, str]]) -> None:
         self._outbox, self._finished, self._life = outbox, finished, trio.CancelScope()
         self.task_ended, self._ready, self._silent = trio.Event(), trio.Event(), trio.Event()
+
+    @property
+    def was_lost_unused(self) -> bool:
+        return isinstance(self._error, WorkerLost) and self.attempt is None
 
     async def begin(self, turn: Turn) -> RemoteAttempt:
         # Waiting for a worker is nothing to clean up, so a redirect doesn't start it over.

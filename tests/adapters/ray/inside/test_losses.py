@@ -7,9 +7,11 @@ import trio
 
 from kedi_actors import KediRuntime, Profile, SubagentFailed
 from kedi_actors.adapter import ToolResult
+from kedi_actors.testing import ScriptedAdapter
+from kedi_adapters import RayAdapter
 from tests.adapters.ray.cluster import add_node
 from tests.adapters.ray.inside.processes import gone
-from tests.adapters.ray.tools import TOOLS, on_ray, plan, results
+from tests.adapters.ray.tools import TOOLS, Obedient, on_ray, plan, results
 from tests.programs import finish, start_program
 
 
@@ -59,6 +61,27 @@ async def test_a_resume_goes_on_from_what_a_lost_worker_had_finished(board):
     assert recorded == [paid, cut]
     assert paid == "Paid."
     assert "effects unknown" in cut
+
+
+async def test_a_worker_that_is_lost_before_its_task_begins_is_replaced_but_not_for_ever():
+    placed = []
+
+    class Misplaced(RayAdapter):
+        async def start_worker(self):
+            placed.append(None)
+            if len(placed) > 5:
+                return await super().start_worker()
+            # It dies while it waits for a place, as one does on a node that has died.
+            link = await on_ray(resources={"nowhere": 1}).start_worker()
+            await link.kill()
+            return link
+
+    runtime = KediRuntime([Profile("agent")], adapter=Misplaced(ScriptedAdapter(Obedient())))
+
+    with pytest.raises(SubagentFailed, match=r"worker is gone.*finished: none"):
+        await runtime.run("agent", plan())
+    assert len(placed) == 3
+    assert (await runtime.run("agent", plan())).output == "[]"
 
 
 @pytest.mark.parametrize("whose", ["the application's", "its own"])
