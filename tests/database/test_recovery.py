@@ -214,6 +214,24 @@ async def test_handing_over_lets_a_call_finish_and_loses_nothing(store):
     assert (json.loads(result.output)["task_summary"], bank.paid) == ("paid 5", [5])
 
 
+async def test_handing_over_keeps_a_read_that_had_returned_on_its_thread(store):
+    reading, may_return = threading.Event(), threading.Event()
+
+    @tool(risk="read_only")
+    def read():
+        reading.set()
+        may_return.wait()
+        return "Read."
+
+    profile = Profile("a", model=by_results(call("read"), report), tools=[read])
+    async with worker(store, profile).subagents(owner="ann") as agents:
+        await agents.start("a", "Go.")
+        await until(reading.is_set)
+        may_return.set()  # There is no checkpoint after this, so Trio hasn't heard of it yet.
+        await agents.hand_over()
+    assert (await recovered(worker(store, profile))).output == "Read."
+
+
 async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store):
     bank = Bank()
     model = by_results(call("pay", amount=1), call("pay", amount=2), report)

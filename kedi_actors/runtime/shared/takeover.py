@@ -123,11 +123,11 @@ async def _hand_over(shared: SharedRuns, tops: Collection[str]) -> None:
             held.is_leaving = True
         bounds = [held.live.profile.state.cleanup_timeout for held in leaving if held.live]
         with trio.move_on_after(max(bounds, default=0)):
-            while any(_effects_in(h) or _is_ending(h) for h in members()):  # noqa: ASYNC110
+            while any(map(_is_busy, members())):  # noqa: ASYNC110
                 await trio.sleep(DRAIN_POLL_SECONDS)
         leaving = members()
         conversations = {held: shared.holding[held] for held in leaving}
-        unknown = {held: _effects_in(held) for held in leaving}
+        calls = {held: _open_calls(held) for held in leaving}
         runs: list[Run] = [held.live for held in leaving if held.live]
         sessions = [session for held in leaving if (session := held.open_session)]
         for held, conversation in conversations.items():
@@ -147,7 +147,7 @@ async def _hand_over(shared: SharedRuns, tops: Collection[str]) -> None:
             late = [
                 each
                 for each in conversation.entries[len(held.frozen.entries) :]
-                if isinstance(each, ToolResult) and each.call_id in unknown[held]
+                if isinstance(each, ToolResult) and _is_kept(each, calls[held].get(each.call_id))
             ]
             held.frozen = attrs.evolve(held.frozen, entries=(*held.frozen.entries, *late))
         stuck = {held.tree for held, each in conversations.items() if each.stragglers}
@@ -162,10 +162,16 @@ async def _hand_over(shared: SharedRuns, tops: Collection[str]) -> None:
         )
 
 
-def _is_ending(held: Held) -> bool:
-    return held.job is not None and held.job.task.state is State.ENDING
+def _is_busy(held: Held) -> bool:
+    is_ending = held.job is not None and held.job.task.state is State.ENDING
+    return is_ending or "unknown" in _open_calls(held).values()
 
 
-def _effects_in(held: Held) -> set[str]:
+def _open_calls(held: Held) -> dict[str, str]:
     calls = job.calls.open_calls if (job := held.job) and job.calls else ()
-    return {call.request.id for call in calls if call.if_lost == "unknown"}
+    return {call.request.id: call.if_lost for call in calls}
+
+
+def _is_kept(late: ToolResult, if_lost: str | None) -> bool:
+    """A read-only call may have returned on its own thread already, or do so while it's stopped."""
+    return if_lost == "unknown" or (if_lost == "harmless" and late.status == "completed")
