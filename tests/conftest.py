@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.hangs import pytest_timeout_set_timer  # noqa: F401 (a hook)
 from tests.model_server import ModelServer
 
 KEPT = ("PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "PYTEST_")
