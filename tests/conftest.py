@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+import trio.testing
 
 from tests.hangs import pytest_timeout_set_timer  # noqa: F401 (a hook)
 from tests.model_server import ModelServer
@@ -37,6 +38,12 @@ def server(monkeypatch):
             monkeypatch.setenv(name, value)
         yield server
     assert not server.errors
+
+
+@pytest.fixture
+def clock():
+    """Runs in real time, so a generous bound is missed only when a test makes the clock jump."""
+    return trio.testing.MockClock(rate=1)
 
 
 @pytest.fixture(params=["thread", *(["trio-asyncio"] if sys.version_info < (3, 14) else [])])

@@ -18,10 +18,11 @@ from kedi_actors import (
     RunBudget,
     observe_agent_events,
 )
+from kedi_actors.testing.offline import OfflineModel
 from tests.conformance.backend import MESSAGES, RESPONSES
 from tests.conformance.fixtures import order
 from tests.model_server import Call, Hold
-from tests.test_examples import ROOT, python
+from tests.test_examples import ROOT
 
 EXAMPLE = ROOT / "docs/examples/mixed_tree.py"
 TEAM = {"writer": "langchain", "reviewer": "claude", "tester": "codex"}
@@ -94,9 +95,20 @@ def test_a_coordinator_redirects_one_child_while_the_others_go_on(server, host, 
         assert answer in lead.requests[-1].text
 
 
-def test_the_example_runs_offline_and_says_so():
-    printed = python(EXAMPLE)
+def test_the_example_runs_offline_and_says_so(monkeypatch, capsys):
+    async def slow_to_review(model, request):
+        """The stand-in's own pause is too short for a busy machine to redirect it."""
+        if "security concern" in request.instructions and "Change" not in str(request.messages):
+            await trio.sleep_forever()
+        return await respond(model, request)
 
+    respond = OfflineModel.respond
+    monkeypatch.setattr(OfflineModel, "respond", slow_to_review)
+    monkeypatch.setattr(sys, "argv", [str(EXAMPLE)])
+
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+
+    printed = capsys.readouterr().out
     assert printed.startswith("offline is a stand-in")
     assert re.search(r"reviewer +claude +revision 1  final: .*Change of scope", printed)
     assert printed.count("revision 0  completed") == 3

@@ -1,5 +1,4 @@
 import pytest
-import trio.testing
 
 from kedi_actors.loop import retries
 from kedi_adapters import LangChainAdapter, PydanticAdapter
@@ -45,12 +44,6 @@ def _fits(item):
 @pytest.fixture(params=BACKENDS + WIRE_ONLY, ids=lambda backend: backend.id)
 def backend(request):
     return request.param
-
-
-@pytest.fixture
-def clock():
-    """Runs in real time, for the sake of the sockets, until a test makes it jump."""
-    return trio.testing.MockClock(rate=1)
 
 
 @pytest.fixture

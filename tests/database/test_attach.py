@@ -122,7 +122,7 @@ async def test_a_session_comes_back_with_its_turn_or_its_background_child(store,
 class Deferring:
     def __init__(self):
         self.asked, self.bank = 0, Bank(is_open=True)
-        self.profiles = boss("payer", timeout=1), self.bank.payer(approval=self.defer, timeout=1)
+        self.profiles = boss("payer", timeout=60), self.bank.payer(approval=self.defer, timeout=60)
 
     def defer(self, request):
         self.asked += 1
@@ -136,7 +136,7 @@ async def first_approval(agents):
     return found[0]
 
 
-async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(store):
+async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(store, clock):
     case = Deferring()
     here, there = scopes(store, *case.profiles)
     async with here as ours, there as theirs:
@@ -145,7 +145,7 @@ async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(st
         assert (request.arguments, request.path) == ({"amount": 5}, ("boss", "payer"))
         async with worker(store, *case.profiles).subagents(owner="bob") as others:
             assert await others.approvals() == []
-        await trio.sleep(1.1)
+        clock.jump(61)
         await request.resolve(ApprovalDecision.edit({"amount": 2}))
         with pytest.raises(SubagentError, match="resolved already"):
             await request.resolve(ApprovalDecision.edit({"amount": 2}))

@@ -4,7 +4,7 @@ import sys
 import threading
 
 import pytest
-import trio
+import trio.testing
 
 from kedi_actors import (
     BudgetExceeded,
@@ -112,14 +112,18 @@ async def test_limits_are_not_renewed(store):
     assert len(model.requests) == 2
 
 
-async def test_it_has_only_the_time_that_was_left(store):
+async def test_it_has_only_the_time_that_was_left(store, clock):
     bank = Bank()
     model = ScriptedModel(lambda request: call("pay", amount=1))
-    hurried = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=1)
+    hurried = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=60)
     await lost(worker(store, hurried), "a", lambda: bank.paid)
     patient = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=1000)
-    with trio.fail_after(10), pytest.raises(SubagentTimeout):
-        await recovered(worker(store, patient))
+    async with worker(store, patient).subagents(owner="ann", recover=True) as agents:
+        [job] = agents.tasks()
+        await until(lambda: len(bank.paid) == 2)
+        clock.jump(60)
+        with pytest.raises(SubagentTimeout):
+            await job.wait()
 
 
 async def test_a_workflow_goes_on_without_paying_twice_for_a_finished_child(store):
@@ -206,7 +210,7 @@ async def test_handing_over_lets_a_call_finish_and_loses_nothing(store):
         await until(lambda: bank.paid)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agents.hand_over)
-            await trio.sleep(0.05)
+            await trio.testing.wait_all_tasks_blocked()
             bank.open.set()
         with pytest.raises(RunLost, match="handed over"):
             await job.wait()

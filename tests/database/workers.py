@@ -19,7 +19,7 @@ async def die(runtime):
 
 
 async def until(holds):
-    with trio.fail_after(10):
+    with trio.fail_after(30):
         while not holds():  # noqa: ASYNC110
             await trio.sleep(0.005)
 

@@ -12,9 +12,22 @@ LONG = "Tell me " + "more and " * 200
 
 
 @contextlib.contextmanager
-def serving(folder):
+def serving(folder, words=None):
+    """The search ends once the file `notes` exists, and the stand-in halts after `words` words."""
     server = start_program(f"""
-        import runpy, sys
+        import asyncio, itertools, os, runpy, sys
+
+        async def paced(seconds, result=None, sleep=asyncio.sleep, count=itertools.count(1)):
+            caller = sys._getframe(1).f_code.co_name
+            if caller == "search_notes":
+                while not os.path.exists("{folder}/notes"):
+                    await sleep(0.01)
+            elif caller == "stand_in" and next(count) == {words}:
+                await asyncio.Future()
+            else:
+                return await sleep(seconds, result)
+
+        asyncio.sleep = paced
         sys.argv[1:] = ["--port", "0", "--store", "sqlite:///{folder}/chats.db"]
         runpy.run_path("docs/examples/web_server.py", run_name="__main__")
     """)
@@ -71,6 +84,7 @@ def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(
         assert read_until(feed, lambda delta: "Less." in delta["text"]) == "I was told: Less. "
 
         client.post("/bo/say", "Hello.")
+        (tmp_path / "notes").touch()
         while "ada has three notes" not in str(client.history("ada")):
             answer(replies)
 
@@ -96,7 +110,7 @@ def test_users_chat_correct_stop_and_get_research_and_come_back_after_a_restart(
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 def test_a_second_worker_goes_on_with_the_answer_and_the_feed_of_one_that_ends(tmp_path, ending):
-    with serving(tmp_path) as first, serving(tmp_path) as second:
+    with serving(tmp_path, words=6) as first, serving(tmp_path) as second:
         first.post("/ada/say", "Tell me " + "more and " * 10)
         with second.open("GET", "/ada/feed") as feed, second.open("GET", "/ada/replies") as replies:
             read_until(feed, lambda delta: "more" in delta["text"])

@@ -2,12 +2,12 @@ import json
 import traceback
 
 import pytest
+import trio.testing
 
 from kedi_actors import McpServer, ProfileError
 from kedi_actors.processes import peer, process_tree
 from kedi_actors.testing import call
-from kedi_actors.tools.mcp import connection
-from tests.mcp.fixtures import alive, play, stdio
+from tests.mcp.fixtures import alive, appears, play, stdio
 
 
 @pytest.fixture(autouse=True)
@@ -56,8 +56,14 @@ async def test_a_server_that_cannot_start_says_why(server, problem, monkeypatch)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
-async def test_a_server_that_hangs_at_its_start_is_given_up_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "START_SECONDS", 0.3)
-    with pytest.raises(ProfileError, match=r"wasn't ready within 0.3 s.*Log in first"):
-        await play(shell("echo $$ > pid; echo Log in first; exec sleep 600"), cwd=tmp_path)
+async def test_a_server_that_hangs_at_its_start_is_given_up_on(tmp_path, nursery, clock):
+    async def wait_a_minute():
+        await appears(tmp_path / "spoken")
+        await trio.testing.wait_all_tasks_blocked()  # By then its words have been read.
+        clock.jump(60)
+
+    nursery.start_soon(wait_a_minute)
+    server = shell("echo $$ > pid; echo Log in first; touch spoken; exec sleep 600")
+    with pytest.raises(ProfileError, match=r"wasn't ready within 60 s.*Log in first"):
+        await play(server, cwd=tmp_path)
     assert not alive(int((tmp_path / "pid").read_text()))

@@ -48,7 +48,7 @@ async def test_an_interrupt_keeps_an_unread_result_and_does_not_wait_for_a_froze
 
     monkeypatch.setattr(trio.lowlevel, "open_process", watched)
     profile = user(stdio(), call("hold", name="x"), freeze, cwd=tmp_path)
-    async with scripted(profile, cleanup_timeout=0.5).subagents() as agents:
+    async with scripted(profile).subagents() as agents:
         job = await agents.start("a", "Go.")
         await appears(tmp_path / "x.started")
         (tmp_path / "x.go").touch()

@@ -1,7 +1,6 @@
 from contextlib import ExitStack
 
 import pytest
-import trio.testing
 
 from kedi_adapters import A2AAdapter
 from tests.adapters.a2a.agent import Agent
@@ -27,9 +26,3 @@ def agent(serve, streaming):
 @pytest.fixture
 def scenario(server, agent):
     return Scenario(server, A2AAdapter(agent.url))
-
-
-@pytest.fixture
-def clock():
-    """Runs in real time, for the sake of the sockets, until a test makes it jump."""
-    return trio.testing.MockClock(rate=1)

@@ -1,5 +1,4 @@
 import pytest
-import trio.testing
 
 from tests.adapters.a2a.fixtures import Scenario
 from tests.adapters.acp.launch import launch
@@ -15,9 +14,3 @@ def scenario(server, tmp_path, traits):
     with launch(server, tmp_path, *traits.split()) as adapter:
         yield Scenario(server, adapter)
     assert not server.refusals
-
-
-@pytest.fixture
-def clock():
-    """Runs in real time, for the sake of the pipes, until a test makes it jump."""
-    return trio.testing.MockClock(rate=1)

@@ -21,11 +21,6 @@ from tests.model_server import Hold, Status
 STUBBORN = "trap '' TERM HUP; setsid sleep 600 & wait"
 
 
-@pytest.fixture
-def clock():
-    return trio.testing.MockClock(rate=1)
-
-
 @both_routes
 async def test_a_redirect_ends_the_command_before_the_next_request(scenario, model, cwd):
     again = Hold()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pydantic
 import pytest
-import trio
+import trio.testing
 from langchain.agents import AgentState, create_agent, middleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -120,8 +120,14 @@ async def audit(request, handler):
     return result
 
 
+async def set_during_the_stop(event):
+    await trio.testing.wait_all_tasks_blocked()
+    await trio.sleep(0.2)  # Long enough for anything that doesn't wait for it to go ahead.
+    event.set()
+
+
 @pytest.mark.parametrize("stop", ["redirect", "resume"])
-async def test_a_stop_joins_a_thread_and_keeps_its_result_and_its_state(server, stop):
+async def test_a_stop_joins_a_thread_and_keeps_its_result_and_its_state(server, stop, nursery):
     began, may_end, log = threading.Event(), threading.Event(), []
 
     @tool
@@ -129,7 +135,7 @@ async def test_a_stop_joins_a_thread_and_keeps_its_result_and_its_state(server, 
         """Send money."""
         if to == "b":
             began.set()
-            may_end.wait(10)
+            may_end.wait(60)
         log.append(to)
         message = ToolMessage(f"Sent to {to}.", tool_call_id=runtime.tool_call_id)
         return Command(update={"receipts": [to], "messages": [message]})
@@ -141,7 +147,7 @@ async def test_a_stop_joins_a_thread_and_keeps_its_result_and_its_state(server, 
     script = scenario.profile("clerk", calls, "Done.", approval="allow")
     async with scenario.running("clerk") as job:
         await trio.to_thread.run_sync(began.wait)
-        threading.Timer(0.2, may_end.set).start()
+        nursery.start_soon(set_during_the_stop, may_end)
         if stop == "redirect":
             await job.send("No more.", interrupt=True)
         else:
@@ -156,14 +162,14 @@ async def test_a_stop_joins_a_thread_and_keeps_its_result_and_its_state(server, 
     assert script.requests[1].system.startswith("Receipts: ['a', 'b'].")
 
 
-async def test_its_middleware_tries_no_call_again_after_a_stop(server):
+async def test_its_middleware_tries_no_call_again_after_a_stop(server, nursery):
     began, may_end, tries = threading.Event(), threading.Event(), []
 
     @tool
     def wire() -> str:
         """Send money."""
         tries.append(began.set())
-        may_end.wait(10)
+        may_end.wait(60)
         raise ConnectionError
 
     retry = middleware.ToolRetryMiddleware(initial_delay=0, jitter=False)
@@ -171,7 +177,7 @@ async def test_its_middleware_tries_no_call_again_after_a_stop(server):
     script = scenario.profile("clerk", Call("wire"), "Done.", approval="allow")
     async with scenario.running("clerk") as job:
         await trio.to_thread.run_sync(began.wait)
-        threading.Timer(0.2, may_end.set).start()
+        nursery.start_soon(set_during_the_stop, may_end)
         await job.send("No more.", interrupt=True)
         await job.wait()
     assert len(tries) == 1 and "effects unknown" in script.requests[1].results[0].text

@@ -19,7 +19,7 @@ async def test_claude_runs_in_a_worker_and_resumes_in_the_next(server, board, tm
     profile = Profile(
         "coder", instructions="You code.", tools=[block], cwd=tmp_path, approval="allow"
     )
-    async with KediRuntime([profile], adapter=adapter, cleanup_timeout=2).subagents() as agents:
+    async with KediRuntime([profile], adapter=adapter, cleanup_timeout=5).subagents() as agents:
         job = await agents.start("coder", TASK)
         _, [worker] = await board.blocked()
         harness = working_in(tmp_path)

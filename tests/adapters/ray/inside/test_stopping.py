@@ -1,6 +1,5 @@
 import json
 
-import pytest
 import trio.testing
 
 from kedi_actors import KediRuntime, Profile
@@ -10,12 +9,6 @@ from tests.adapters.ray.inside.processes import gone, is_alive
 from tests.adapters.ray.tools import TOOLS, Clinging, Obedient, on_ray, plan, results
 
 BOUND = 1000
-
-
-@pytest.fixture
-def clock():
-    """Runs in real time, so a bound is missed only when a test makes the clock jump."""
-    return trio.testing.MockClock(rate=1)
 
 
 def runtime():
