@@ -14,8 +14,8 @@ from kedi_actors.runtime.owner import Owner, Start
 from kedi_actors.runtime.run import Run
 from kedi_actors.runtime.shared.recovery import recover
 from kedi_actors.runtime.shared.runs import shared_runs
+from kedi_actors.store.changes import dump, key_of
 from kedi_actors.store.records import ConversationRecord
-from kedi_actors.store.tables import dump, key_of
 from kedi_actors.transcript import Input
 from kedi_actors.usage import Usage
 

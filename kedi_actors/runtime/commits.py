@@ -13,10 +13,11 @@ STOP_SECONDS = 1
 
 async def once_kept(receipt: Receipt, conversation: Conversation) -> Receipt:
     """A receipt promises that its message would survive a crash."""
+    await trio.lowlevel.cancel_shielded_checkpoint()
     if conversation.keeper and not receipt.reason:
-        await conversation.keeper.commit()
-    else:
+        # Once more, so that whatever a redirect has cancelled is certain to have gone first.
         await trio.lowlevel.cancel_shielded_checkpoint()
+        await conversation.keeper.commit()
     return receipt
 
 

@@ -1,7 +1,7 @@
 """An owner: whoever starts runs and answers for them, be it a scope or a task's model."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -339,8 +339,9 @@ class Owner:
             if len(self._retained) > RETAINED:
                 self.runs.pop(self._retained.popleft(), None)
 
-    def has_observed(self, run_id: str) -> bool:
-        return run_id not in self._unobserved
+    @property
+    def to_observe(self) -> Collection[str]:
+        return self._unobserved.keys()
 
     def collect(self, run_id: str) -> None:
         self.observe(run_id)

@@ -30,6 +30,7 @@ from kedi_actors.store.records import (
     ConversationRecord,
     RunRecord,
     SessionRecord,
+    Sharing,
 )
 from kedi_actors.store.writer import FileStore
 
@@ -51,6 +52,9 @@ class Filed:
     """Whether another process held it when it was read."""
 
     def record(self, conversation: Conversation) -> ConversationRecord:
+        return self._record(conversation, None)
+
+    def _record(self, conversation: Conversation, sharing: Sharing | None) -> ConversationRecord:
         runs = (*self.ended, record_of(self.live)) if self.live else self.ended
         session = SessionRecord(*conversation.session) if conversation.session else None
         content = runs, session, conversation.unsent_task, tuple(conversation.entries)
@@ -65,6 +69,7 @@ class Filed:
             time.time(),
             *content,
             self.serial,
+            sharing,
         )
 
     def is_behind(self, record: ConversationRecord) -> bool:

@@ -4,10 +4,13 @@ A process is a *holder*, with a random number. It takes one lock on that number,
 number on each conversation that it's running. So one look says whether all of those are lost.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
+
+Statement: TypeAlias = tuple[str, Sequence[object]]
+"""With its parameters, which are numbers, ASCII text or None."""
 
 
 class Transaction(Protocol):
@@ -19,7 +22,9 @@ class Transaction(Protocol):
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         """Returns its rows."""
 
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+    def execute_all(self, statements: Sequence[Statement]) -> list[int]:
+        """In one exchange with the server. Returns how many rows each has changed."""
+
     def has_table(self, name: str) -> bool: ...
 
     def lock_schema(self) -> None:
@@ -37,6 +42,9 @@ class Connection(Protocol):
 
     def transaction(self, *, writes: bool) -> AbstractContextManager[Transaction]:
         """Raises `StateError` for whatever goes wrong. Without `writes`, statements stand alone."""
+
+    def attempt(self, statements: Sequence[Statement]) -> list[int] | None:
+        """`execute_all` as a whole transaction. None if that broke a constraint, and was undone."""
 
     def close(self) -> None: ...
 
@@ -56,6 +64,6 @@ class Database(Protocol):
     def connection(self, holder: int) -> Connection: ...
 
 
-def marks(values: Sequence[object]) -> str:
-    """What follows IN."""
-    return f"({', '.join('?' * len(values))})"
+def marks(count: int) -> str:
+    """What follows IN or VALUES."""
+    return f"({', '.join('?' * count)})"

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import filelock
 
-from kedi_actors.errors import StateError, describe
+from kedi_actors.errors import StateError
 from kedi_actors.store import disk, records
 from kedi_actors.store.archive import Archive
+from kedi_actors.store.interface import sweep_seconds
 from kedi_actors.store.records import ConversationRecord, Encoded
 
 MAX_IDLE = 64
 MAX_IDLE_BYTES = 256 * 1024
 """Past either, the file keeps half as much, so that many conversations share the cost of a move."""
-SWEEP_SECONDS = 3600
 
 _NO_ROOM = " It still holds what it did. Make room for it, or choose another path."
 
@@ -53,7 +53,7 @@ class StateFile:
         )
         self._held: dict[str, Encoded] = {}
         """What the file holds, least recently changed first."""
-        self.sweep_seconds = min(max(retention, 1), SWEEP_SECONDS) if retention else float("inf")
+        self.sweep_seconds = sweep_seconds(retention) if retention else float("inf")
 
     def open(self) -> None:
         with _reporting(self._path, "opened"):
@@ -96,11 +96,7 @@ class StateFile:
             try:
                 encoded = Encoded.of(record, held.get(record.id))
             except Exception as error:
-                refused[record.id] = (
-                    f"{record.runs[-1].run_id} can't be stored in {self._path}, because its "
-                    f"adapter's state isn't JSON: {describe(error)}. Keep such values out of its "
-                    "replies and its session."
-                )
+                refused[record.id] = records.not_json(record, error)
                 continue
             held.pop(record.id, None)
             held[record.id], changed = encoded, True

@@ -9,6 +9,12 @@ Snapshot: TypeAlias = Callable[[], ConversationRecord]
 
 LINGER_SECONDS = 0.02
 """How long a write that nobody is waiting for gathers more changes."""
+SWEEP_SECONDS = 3600
+
+
+def sweep_seconds(retention: float | None) -> float:
+    """How often a store looks for what it should delete."""
+    return min(max(retention or SWEEP_SECONDS, 1), SWEEP_SECONDS)
 
 
 class Store(Protocol):
@@ -24,7 +30,10 @@ class Store(Protocol):
         """Return once all are."""
 
     async def listed(self, parent: str | None, owner: str) -> list[ConversationRecord]:
-        """Those that are listed to this parent and owner, least recently changed first."""
+        """Those that are listed to this parent and owner, least recently changed first.
+
+        A database leaves out all but the latest of those that have finished.
+        """
 
     async def find(self, run_id: str) -> ConversationRecord | None:
         """The conversation that has this run, whoever owns it."""

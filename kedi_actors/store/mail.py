@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from kedi_actors.store.tables import Tables, dump, key_of
+from kedi_actors.store.changes import dump, key_of
+from kedi_actors.store.tables import Tables
 from kedi_actors.transcript import codec
 
 _TO = "JOIN kedi_conversations c ON c.id = conversation"
@@ -95,7 +96,7 @@ def withdraw(tables: Tables, command: Command) -> bool:
 
 
 def discard(tables: Tables, command_ids: Iterable[str]) -> None:
-    tables.db.execute_many("DELETE FROM kedi_commands WHERE id = ?", [[k] for k in command_ids])
+    tables.db.execute_all([("DELETE FROM kedi_commands WHERE id = ?", [k]) for k in command_ids])
 
 
 def approvals(tables: Tables, place: tuple[str | None, str | None] | None) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def _import(tables: Tables, record: ConversationRecord) -> Fate:
         serial = stored.serial  # It has gone on in the file alone.
     sharing = Sharing(record.id, held=False, based_on=serial)
     new = attrs.evolve(record, serial=max(record.serial, serial) + 1, sharing=sharing)
-    return "different" if tables.write([new]) else "imported"
+    return "different" if tables.write([new]).refused else "imported"
 
 
 def cancel_lost(tables: Tables, run_id: str) -> bool:
@@ -105,4 +105,4 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         runs = (*lost.runs[:-1], attrs.evolve(lost.runs[-1], status="cancelled", error=error))
         sharing = attrs.evolve(record.sharing, based_on=record.serial, unfinished=None)
         ended.append(attrs.evolve(lost, runs=runs, serial=record.serial + 1, sharing=sharing))
-    return bool(ended) and not tables.write(ended)
+    return bool(ended) and not tables.write(ended).refused

@@ -4,7 +4,10 @@ A holder's lock is an advisory lock on the connection that it writes through, so
 without it. A second connection listens for its wakes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+import re
+import selectors
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,8 +15,11 @@ from typing import Any
 import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
 
 from kedi_actors.errors import ProfileError, StateError
+from kedi_actors.store.database import Statement
 
 SILENCE_SECONDS = 30
 """The server drops a holder that says nothing for this long, be it paused or cut off."""
@@ -65,7 +71,8 @@ class Postgres:
         return _Connection(self, holder)
 
     def connect(self, setup: str) -> psycopg.Connection[Any]:
-        raw = psycopg.connect(**self._parts, autocommit=True)
+        # If psycopg prepared statements too, it would drop ours along with its own at a rollback.
+        raw = psycopg.connect(**self._parts, autocommit=True, prepare_threshold=None)
         try:
             raw.execute(setup.encode())
         except BaseException:
@@ -86,13 +93,14 @@ class _Connection:
     def __init__(self, database: Postgres, holder: int) -> None:
         self._database, self._holder = database, holder
         self._raw: psycopg.Connection[Any] | None = None
+        self._prepared: dict[str, bytes] = {}
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator["_Connection"]:
         try:
             if self._raw is None or self._raw.closed:
                 setup = _SETUP.format(silence=SILENCE_SECONDS, holder=self._holder)
-                self._raw = self._database.connect(setup)
+                self._raw, self._prepared = self._database.connect(setup), {}
             if writes:
                 with self._raw.transaction():
                     yield self
@@ -102,6 +110,12 @@ class _Connection:
         except psycopg.Error as cause:
             error = self._database.error(cause)
         raise error  # Out here, so that it doesn't lead back to the connection and its password.
+
+    def attempt(self, statements: Sequence[Statement]) -> list[int] | None:
+        # Outside BEGIN, a pipeline is a transaction of its own.
+        with self.transaction(writes=False), suppress(psycopg.IntegrityError):
+            return self.execute_all(statements)
+        return None
 
     def close(self) -> None:
         if self._raw:
@@ -137,13 +151,20 @@ class _Connection:
         cursor = self._raw.execute(statement.replace("?", "%s").encode(), parameters)
         return cursor.fetchall() if cursor.description else []
 
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+    def execute_all(self, statements: Sequence[Statement]) -> list[int]:
+        # Through libpq's own pipeline, as psycopg's cursors cost more than all else in a commit.
         assert self._raw
-        if len(rows := list(rows)) > 2:  # Below that, a pipeline costs more than it saves.
-            self._raw.cursor().executemany(statement.replace("?", "%s").encode(), rows)
-            return
-        for row in rows:
-            self.execute(statement, *row)
+        server, names = self._raw.pgconn, self._prepared
+        for statement in {each for each, _ in statements} - names.keys():
+            server.enter_pipeline_mode()
+            server.send_prepare(name := b"kedi_%d" % len(names), _numbered(statement))
+            _results(server, 1)
+            names[statement] = name
+        server.enter_pipeline_mode()
+        for statement, parameters in statements:
+            values = [None if each is None else str(each).encode() for each in parameters]
+            server.send_query_prepared(names[statement], values)
+        return [each.command_tuples or 0 for each in _results(server, len(statements))]
 
     def has_table(self, name: str) -> bool:
         # Not to_regclass, whose cache may not show what has been made while this waited for a lock.
@@ -163,3 +184,36 @@ class _Connection:
 
     def wake(self, holder: int) -> None:
         self.execute("SELECT pg_notify(?, '')", f"kedi_{holder}")
+
+
+def _numbered(statement: str) -> bytes:
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement).encode()
+
+
+def _results(server: PGconn, count: int) -> list[PGresult]:
+    """End a pipeline of that many commands, and raise the first of their errors."""
+    results = []
+    try:
+        server.pipeline_sync()
+        for _ in range(2 * count + 1):  # Each has a result and a None, and then comes the sync's.
+            while (is_sending := server.flush()) or server.is_busy():
+                with selectors.DefaultSelector() as ready:
+                    writable = selectors.EVENT_WRITE if is_sending else 0
+                    ready.register(server.socket, selectors.EVENT_READ | writable)
+                    ready.select()
+                server.consume_input()
+            if result := server.get_result():
+                results.append(result)
+        server.exit_pipeline_mode()
+    except psycopg.Error:
+        server.finish()  # It's out of step with the server, so the next use makes another.
+        raise
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            # Only these two fields, since the detail may quote a row.
+            state = result.error_field(DiagnosticField.SQLSTATE) or b""
+            said = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+            kind = psycopg.IntegrityError if state.startswith(b"23") else psycopg.OperationalError
+            raise kind(said.decode(errors="replace"))
+    return results[:count]

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
+from kedi_actors.errors import describe
 from kedi_actors.transcript import RESULT_TOOL, Entry, Input, Reply, ToolCall, ToolResult, codec
 from kedi_actors.usage import Usage
 
@@ -28,7 +29,8 @@ class UsageRecord:
 
     @classmethod
     def of(cls, usage: Usage) -> Self:
-        return cls(*attrs.astuple(usage))
+        tokens = usage.input_tokens, usage.output_tokens
+        return cls(usage.requests, usage.tool_calls, *tokens, usage.cost_usd)
 
     def as_usage(self) -> Usage:
         return Usage(*attrs.astuple(self))
@@ -234,6 +236,14 @@ class ConversationRecord:
 
         runs = tuple(lost(run) if run.in_flight else run for run in self.runs)
         return attrs.evolve(self, runs=runs, entries=entries)
+
+
+def not_json(record: ConversationRecord, error: Exception) -> str:
+    """Why a store refuses a conversation that it can't encode."""
+    return (
+        f"{record.runs[-1].run_id} can't be stored, because its adapter's state isn't JSON: "
+        f"{describe(error)}. Keep such values out of its replies and its session."
+    )
 
 
 @attrs.frozen

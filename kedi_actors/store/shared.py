@@ -7,10 +7,12 @@ database work runs at a time, in a thread, and whoever waits for it can always b
 
 import collections
 import math
+import queue
 import secrets
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -21,11 +23,12 @@ import trio
 from kedi_actors.errors import StateError
 from kedi_actors.log import logger
 from kedi_actors.store import mail
+from kedi_actors.store.changes import Row
 from kedi_actors.store.database import Database
-from kedi_actors.store.interface import LINGER_SECONDS, Snapshot
+from kedi_actors.store.interface import LINGER_SECONDS, SWEEP_SECONDS, Snapshot, sweep_seconds
 from kedi_actors.store.mail import Command
 from kedi_actors.store.records import ConversationRecord
-from kedi_actors.store.tables import Refusal, Tables
+from kedi_actors.store.tables import Refusal, Tables, Written, write_known
 
 T = TypeVar("T")
 
@@ -33,7 +36,6 @@ TICK_SECONDS = 0.25
 """How often it looks for news unasked, writes progress, and tries again after a failure."""
 PATIENCE_SECONDS = 30
 """How long the database may be away before whoever waits for it gets `StateError`."""
-SWEEP_SECONDS = 3600
 
 
 def new_holder() -> int:
@@ -69,6 +71,38 @@ class _Batch:
     due: float = math.inf
 
 
+class _Thread(threading.Thread):
+    """Does one thing after another, at a fraction of the cost of `trio.to_thread`.
+
+    It's a daemon, and a wait for it can be abandoned, so that a server that hangs can't keep the
+    process from ending.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(target=self._serve, name="kedi-actors store", daemon=True)
+        self._token = trio.lowlevel.current_trio_token()
+        self._work = queue.SimpleQueue[Callable[[], None] | None]()
+
+    async def do(self, work: Callable[[], T], *, is_last: bool = False) -> outcome.Outcome[T]:
+        done, results = trio.Event(), []
+
+        def run() -> None:
+            results.append(outcome.capture(work))
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(done.set)
+
+        self._work.put(run)
+        if is_last:
+            self._work.put(None)
+        await done.wait()
+        return results.pop()
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work()
+            del work  # It may hold whole conversations.
+
+
 class SharedStore:
     def __init__(
         self, database: Database, holder: int, client: Client, retention: float | None = None
@@ -78,9 +112,10 @@ class SharedStore:
         self._next, self._writing = _Batch(), _Batch()
         self._jobs: collections.deque[_Job] = collections.deque()
         self._look_at = self._sweep_at = -math.inf
-        self._idle = trio.CancelScope()
-        self._alone, self._in_use = trio.CapacityLimiter(1), threading.Lock()
-        self._is_closed = False
+        self._idle, self._woken = trio.CancelScope(), trio.Event()
+        self._thread = _Thread()
+        self._rows: dict[str, Row] = {}
+        """Those that it holds, as it last wrote them. Only its thread uses this."""
         self.failure: StateError | None = None
         self._failing_since = self._busy_since = math.inf
 
@@ -137,7 +172,7 @@ class SharedStore:
 
     def look_now(self) -> None:
         self._look_at = -math.inf
-        self._idle.cancel()
+        self._woken.set()
 
     def check_reachable(self) -> None:
         if trio.current_time() >= self._away_since + PATIENCE_SECONDS:
@@ -147,8 +182,9 @@ class SharedStore:
 
     async def serve(self, started: Callable[["SharedStore"], None]) -> None:
         """Hold the lock, and do what is asked, until cancelled."""
+        self._thread.start()
         try:
-            await self._in_thread(lambda tables: tables.open(self._name), writes=True)
+            await self._transact(lambda tables: tables.open(self._name), writes=True)
             started(self)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._connection.listen, self.look_now)
@@ -163,18 +199,13 @@ class SharedStore:
                 self.failure = self._given_up()
             # Shielded so that the lock is freed. If abandoned, that waits for the server.
             with trio.move_on_at(self._deadline(), shield=True):
-                own = trio.CapacityLimiter(1)
-                await trio.to_thread.run_sync(self._close, abandon_on_cancel=True, limiter=own)
-
-    def _close(self) -> None:
-        with self._in_use:
-            self._is_closed = True
-            self._connection.close()
+                await self._thread.do(self._connection.close, is_last=True)
 
     async def _do_what_is_due(self) -> None:
         if not self._jobs and (due := min(self._next.due, self._look_at)) > trio.current_time():
+            self._woken = trio.Event()
             with trio.CancelScope(deadline=due) as self._idle:
-                await trio.sleep_forever()
+                await self._woken.wait()
         if await self._try(self._catch_up):
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
@@ -189,10 +220,10 @@ class SharedStore:
             self._jobs.popleft()
         if self._look_at <= now:
             self._look_at = now + TICK_SECONDS
-            (await self._in_thread(self._client.look(), writes=False))()
+            (await self._transact(self._client.look(), writes=False))()
         if self._sweep_at <= now:
-            await self._in_thread(self._sweep, writes=True)
-            self._sweep_at = now + min(max(self._retention or math.inf, 1), SWEEP_SECONDS)
+            await self._transact(self._sweep, writes=True)
+            self._sweep_at = now + sweep_seconds(self._retention)
 
     async def _commit(self) -> None:
         batch = self._writing = self._next
@@ -200,8 +231,7 @@ class SharedStore:
         try:
             if batch.snapshots or batch.answers:
                 records = [snapshot() for snapshot in batch.snapshots.values()]
-                write = partial(_write, records, batch.answers)
-                refused = await self._in_thread(write, writes=True)
+                refused = await self._in_thread(partial(self._write, records, batch.answers))
                 for record in records:
                     if record.id not in refused:
                         self._client.written(record)
@@ -227,7 +257,7 @@ class SharedStore:
     async def _run(self, job: _Job) -> None:
         if not job.done.is_set():
             work = partial(_caught, job.work)
-            job.result = await self._in_thread(work, writes=job.writes)
+            job.result = await self._transact(work, writes=job.writes)
             job.done.set()
 
     def _sweep(self, tables: Tables) -> None:
@@ -235,19 +265,26 @@ class SharedStore:
         if self._retention:
             tables.expire(time.time() - self._retention)
 
-    async def _in_thread(self, work: Callable[[Tables], T], *, writes: bool) -> T:
-        def transact() -> T:
-            with self._in_use:
-                if self._is_closed:  # It was abandoned before it began, and mustn't connect again.
-                    raise StateError(f"The store {self._name} has closed.")
-                with self._connection.transaction(writes=writes) as db:
-                    return work(Tables(db, self._holder))
+    def _write(
+        self, records: list[ConversationRecord], answers: dict[Command, object]
+    ) -> dict[str, Refusal]:
+        # Taken out first, since a commit that fails may have been made all the same.
+        rows = {each.id: self._rows.pop(each.id) for each in records if each.id in self._rows}
+        written = None if answers else write_known(self._connection, self._holder, records, rows)
+        written = written or self._in_transaction(partial(_write, records, answers), writes=True)
+        self._rows |= {key: row for key, row in written.rows.items() if row.held}
+        return written.refused
 
+    def _in_transaction(self, work: Callable[[Tables], T], *, writes: bool) -> T:
+        with self._connection.transaction(writes=writes) as db:
+            return work(Tables(db, self._holder))
+
+    async def _transact(self, work: Callable[[Tables], T], *, writes: bool) -> T:
+        return await self._in_thread(partial(self._in_transaction, work, writes=writes))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         self._busy_since = min(self._busy_since, trio.current_time())
-        # Abandoned because a server that hangs mustn't keep the process from ending.
-        result = await trio.to_thread.run_sync(
-            outcome.capture, transact, abandon_on_cancel=True, limiter=self._alone
-        )
+        result = await self._thread.do(work)
         self._busy_since = math.inf
         return result.unwrap()
 
@@ -270,7 +307,9 @@ class SharedStore:
 
     def _commit_within(self, seconds: float) -> None:
         self._next.due = min(self._next.due, trio.current_time() + seconds)
-        if self._next.due < self._idle.deadline:
+        if not seconds:
+            self._woken.set()
+        elif self._next.due < self._idle.deadline:
             self._idle.deadline = self._next.due
 
     async def _committed(self, batch: _Batch) -> None:
@@ -301,12 +340,12 @@ class SharedStore:
 
 def _write(
     records: list[ConversationRecord], answers: dict[Command, object], tables: Tables
-) -> dict[str, Refusal]:
-    refused = tables.write(records)
+) -> Written:
+    written = tables.write(records)
     for command, value in answers.items():
-        if command.conversation not in refused:
+        if command.conversation not in written.refused:
             mail.answer(tables, command.id, value)
-    return refused
+    return written
 
 
 def _caught(work: Callable[[Tables], T], tables: Tables) -> outcome.Outcome[T]:

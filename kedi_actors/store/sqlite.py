@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import filelock
 import trio
 
 from kedi_actors.errors import StateError
+from kedi_actors.store.database import Statement
 
 POLL_SECONDS = 0.004
 BUSY_SECONDS = 5
@@ -62,6 +63,15 @@ class _Connection:
             with suppress(OSError):  # It has gone.
                 os.utime(self._bell_of(self._to_wake.pop()), ns=(time.time_ns(),) * 2)
 
+    def attempt(self, statements: Sequence[Statement]) -> list[int] | None:
+        try:
+            with self.transaction(writes=True):
+                return self.execute_all(statements)
+        except StateError as error:
+            if isinstance(error.__cause__, sqlite3.IntegrityError):
+                return None
+            raise
+
     def close(self) -> None:
         if self._raw:
             self._raw.close()
@@ -90,9 +100,9 @@ class _Connection:
         assert self._raw
         return self._raw.execute(statement, parameters).fetchall()
 
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+    def execute_all(self, statements: Sequence[Statement]) -> list[int]:
         assert self._raw
-        self._raw.executemany(statement, rows)
+        return [self._raw.execute(*each).rowcount for each in statements]
 
     def has_table(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", name))

@@ -1,24 +1,25 @@
 """The tables, and the SQL for conversations. It's the same on every database.
 
-A write adds only the entries and runs that are new, so it costs the same however long the
-conversation is. It's also the only way to take a conversation, and to learn that one was taken.
+A write is the only way to take a conversation, and to learn that one was taken.
 """
 
-import hashlib
-import json
-from collections.abc import Collection, Sequence
+import collections
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 from kedi_actors.errors import StateError
-from kedi_actors.store.database import Transaction, marks
-from kedi_actors.store.records import ConversationRecord, Sharing
+from kedi_actors.store.changes import Change, Row, change, key_of
+from kedi_actors.store.database import Connection, Transaction, marks
+from kedi_actors.store.records import ConversationRecord, Sharing, not_json
 from kedi_actors.transcript import codec
 
 VERSION = 1
 AT_ONCE = 500
 """How many values follow one IN."""
+LISTED = 100
+"""How many of an owner's latest finished conversations a scope or a model starts out with."""
 
 _BELONGS = "conversation TEXT NOT NULL REFERENCES kedi_conversations ON DELETE CASCADE"
 _SCHEMA = f"""
@@ -29,9 +30,10 @@ _SCHEMA = f"""
         listed INTEGER NOT NULL, holder BIGINT NOT NULL, held INTEGER NOT NULL,
         unfinished INTEGER NOT NULL, serial BIGINT NOT NULL, changed DOUBLE PRECISION NOT NULL,
         entries INTEGER NOT NULL, runs INTEGER NOT NULL, ended INTEGER NOT NULL,
-        deferrals INTEGER NOT NULL, head TEXT NOT NULL
+        deferrals INTEGER NOT NULL, head TEXT NOT NULL, children TEXT NOT NULL
     );
-    CREATE INDEX kedi_by_owner ON kedi_conversations (owner, place, listed);
+    CREATE INDEX kedi_by_owner ON kedi_conversations (owner, place, listed, unfinished, changed);
+    CREATE INDEX kedi_by_age ON kedi_conversations (changed) WHERE held = 0;
     CREATE INDEX kedi_held ON kedi_conversations (holder) WHERE held = 1;
     CREATE INDEX kedi_unfinished ON kedi_conversations (tree) WHERE unfinished = 1;
     CREATE INDEX kedi_unheld ON kedi_conversations (place)
@@ -54,15 +56,7 @@ _SCHEMA = f"""
     CREATE INDEX kedi_approvals_in ON kedi_approvals (conversation)
 """
 
-_COLUMNS = (
-    "tree, owner, place, listed, holder, held, unfinished, "
-    "serial, changed, entries, runs, ended, deferrals, head"
-)
-_INSERT = f"INSERT INTO kedi_conversations ({_COLUMNS}, id) VALUES {marks(range(15))}"
-_UPDATE = f"UPDATE kedi_conversations SET ({_COLUMNS}) = {marks(range(14))} WHERE id = ?"
 _RELEASE = "UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?"
-_RUN = "INSERT INTO kedi_runs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET run = excluded.run"
-_APPROVAL = "INSERT INTO kedi_approvals VALUES (?, ?, ?, ?, NULL) ON CONFLICT (id) DO NOTHING"
 
 
 class Refusal(NamedTuple):
@@ -72,23 +66,32 @@ class Refusal(NamedTuple):
     """None if another process has it, or has forgotten it."""
 
 
-class _Row(NamedTuple):
-    holder: int = 0
-    held: int = 0
-    serial: int = 0
-    entries: int = 0
-    runs: int = 0
-    ended: int = 0
-    deferrals: int = 0
+class Written(NamedTuple):
+    rows: dict[str, Row]
+    refused: dict[str, Refusal]
 
 
-def key_of(*values: str | None) -> str:
-    """Users' text never reaches an index, which limits its length and its characters."""
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
+def write_known(
+    connection: Connection, me: int, records: Sequence[ConversationRecord], rows: dict[str, Row]
+) -> Written | None:
+    """`Tables.write` with no reading first, for conversations that are new or are in `rows`.
 
-
-def dump(value: object) -> str:
-    return json.dumps(value, allow_nan=False)
+    The statements themselves check the hold. On None, it takes `Tables.write` to say what is wrong.
+    """
+    changes: dict[str, Change] = {}
+    for record in sorted(records, key=lambda each: each.id):  # The order in which all lock them.
+        if (row := rows.get(record.id)) is None and _sharing(record).based_on:
+            return None
+        try:
+            changes[record.id] = change(record, row, me)
+        except (TypeError, ValueError, RecursionError):
+            return None
+    statements = [each.statements[0] for each in changes.values()]
+    statements += [later for each in changes.values() for later in each.statements[1:]]
+    counts = connection.attempt(statements)
+    if counts is None or not all(counts[: len(changes)]):  # A row that has gone was forgotten.
+        return None
+    return Written({key: each.row for key, each in changes.items()}, {})
 
 
 @attrs.define
@@ -125,37 +128,26 @@ class Tables:
 
     # Writing.
 
-    def write(self, records: Sequence[ConversationRecord]) -> dict[str, Refusal]:
+    def write(self, records: Sequence[ConversationRecord]) -> Written:
         """All of a tree is written, or if any of it is no longer ours, none."""
-        rows: dict[str, _Row] = {}
-        for start in range(0, len(records), AT_ONCE):
-            ids = [each.id for each in records[start : start + AT_ONCE]]
-            found = self.db.execute(
-                f"SELECT id, {', '.join(_Row._fields)} FROM kedi_conversations "
-                f"WHERE id IN {marks(ids)} ORDER BY id {self.db.for_update}",
-                *ids,
-            )
-            rows |= {key: _Row(*row) for key, *row in found}
+        select = (
+            "SELECT id, holder, held, serial, entries, runs, ended, deferrals "
+            f"FROM kedi_conversations WHERE id IN {{}} ORDER BY id {self.db.for_update}"
+        )
+        ids = sorted(each.id for each in records)
+        rows = {key: Row(*row) for key, *row in self._for_each(select, ids)}
         lost = {_sharing(r).tree for r in records if not self._may_write(r, rows.get(r.id))}
         refused = {each.id: Refusal() for each in records if _sharing(each).tree in lost}
-        statements: dict[str, list[Sequence[object]]] = {}
+        changes: dict[str, Change] = {}
         for record in (each for each in records if each.id not in refused):
             try:
-                changes = self._changes(record, rows.get(record.id))
+                changes[record.id] = change(record, rows.get(record.id), self.me)
             except (TypeError, ValueError, RecursionError) as error:
-                refused[record.id] = Refusal(
-                    f"{record.runs[-1].run_id} can't be stored, because its adapter's state isn't "
-                    f"JSON: {error}. Keep such values out of its replies and its session."
-                )
-                continue
-            for statement, values in changes.items():
-                statements.setdefault(statement, []).extend(values)
-        for statement in sorted(statements, key=lambda each: each != _INSERT):
-            if statements[statement]:
-                self.db.execute_many(statement, statements[statement])
-        return refused
+                refused[record.id] = Refusal(not_json(record, error))
+        self.db.execute_all([s for each in changes.values() for s in each.statements])
+        return Written({key: each.row for key, each in changes.items()}, refused)
 
-    def _may_write(self, record: ConversationRecord, row: _Row | None) -> bool:
+    def _may_write(self, record: ConversationRecord, row: Row | None) -> bool:
         based_on = _sharing(record).based_on
         if row is None:
             return not based_on
@@ -163,40 +155,6 @@ class Tables:
         return row.holder == self.me or (
             is_unchanged and not (row.held and self.is_alive(row.holder))
         )
-
-    def _changes(
-        self, record: ConversationRecord, row: _Row | None
-    ) -> dict[str, list[Sequence[object]]]:
-        key, sharing, runs, had = record.id, _sharing(record), record.runs, row or _Row()
-        ended = len(runs) - record.in_flight
-        deferrals = sharing.unfinished.deferrals if sharing.unfinished else ()
-        new = attrs.evolve(record, runs=runs[had.ended :], entries=record.entries[had.entries :])
-        head = codec.unstructure(new)
-        entries, new_runs = head["entries"], head["runs"]
-        head["entries"], head["runs"] = [], new_runs[-1:] if record.in_flight else []
-        owner, place = key_of(record.owner), key_of(record.parent, record.owner)
-        flags = record.listed, self.me, sharing.held, sharing.unfinished is not None
-        counts = len(record.entries), len(runs), ended, len(deferrals)
-        values = sharing.tree, owner, place, *map(int, flags), record.serial, record.changed
-        changes: dict[str, list[Sequence[object]]] = {
-            _UPDATE if row else _INSERT: [(*values, *counts, dump(head), key)],
-            "INSERT INTO kedi_entries VALUES (?, ?, ?)": [
-                (key, position, dump(entry)) for position, entry in enumerate(entries, had.entries)
-            ],
-            _APPROVAL: [(each.id, key, record.changed, dump(each.request)) for each in deferrals],
-        }
-        if (had.runs, had.ended) != (len(runs), ended):
-            changes[_RUN] = [
-                (run["run_id"], key, position, dump(run) if position < ended else None)
-                for position, run in enumerate(new_runs, had.ended)
-            ]
-        if had.deferrals:
-            kept = ["", *(each.id for each in deferrals)]
-            withdraw = (
-                f"DELETE FROM kedi_approvals WHERE conversation = ? AND id NOT IN {marks(kept)}"
-            )
-            changes[withdraw] = [(key, *kept)]
-        return changes
 
     def forget(self, owner: str) -> None:
         holders = self.db.execute(
@@ -241,8 +199,15 @@ class Tables:
         return next(iter(self._read(where, run_id, run_id, earlier=earlier)), None)
 
     def listed(self, parent: str | None, owner: str) -> list[ConversationRecord]:
-        where = "owner = ? AND place = ? AND listed = 1 ORDER BY changed"
-        return self._read(where, key_of(owner), key_of(parent, owner))
+        """The latest that have finished, and all others that have a run which is over or lost."""
+        there = "owner = ? AND place = ? AND listed = 1 AND unfinished = ?"
+        place = key_of(owner), key_of(parent, owner)
+        found = self._read(f"{there} ORDER BY changed DESC LIMIT {LISTED}", *place, 0)
+        select = f"SELECT id, ended, holder, held FROM kedi_conversations WHERE {there}"
+        for key, ended, holder, held in self.db.execute(select, *place, 1):
+            if ended or not (held and self.is_alive(holder)):
+                found += self._read("id = ?", key)
+        return sorted({each.id: each for each in found}.values(), key=lambda each: each.changed)
 
     def holders(self, owner: str) -> list[tuple[int, int]]:
         """Those who last wrote this owner's conversations, and whether they still held them."""
@@ -272,52 +237,64 @@ class Tables:
         select = (
             "SELECT changed, place, id FROM kedi_conversations WHERE unfinished = 1 AND id = tree"
         )
-        rows, wanted = [], list(places)
+        rows = []
         for (holder,) in holders:
             if not self.is_alive(holder):
                 rows += self.db.execute(f"{select} AND held = 1 AND holder = ?", holder)
-        for start in range(0, len(wanted), AT_ONCE):
-            some = wanted[start : start + AT_ONCE]
-            rows += self.db.execute(f"{select} AND held = 0 AND place IN {marks(some)}", *some)
+        rows += self._for_each(f"{select} AND held = 0 AND place IN {{}}", list(places))
         return [(place, key) for _, place, key in sorted(rows) if place in places]
 
     def _read(
         self, where: str, *values: object, earlier: ConversationRecord | None = None
     ) -> list[ConversationRecord]:
         """Entries and ended runs never change, so the counts in a row say exactly which it had."""
-        found, columns = [], "id, holder, held, serial, entries, ended, head"
+        columns = "id, holder, held, serial, entries, ended, head, children"
         rows = self.db.execute(f"SELECT {columns} FROM kedi_conversations WHERE {where}", *values)
         had_entries = earlier.entries if earlier else ()
-        had_runs = tuple(run for run in earlier.runs if not run.in_flight) if earlier else ()
-        for key, holder, held, serial, entries, ended, head in rows:
-            is_held = bool(held) and self.is_alive(holder)
+        had_runs = earlier.runs[: len(earlier.runs) - earlier.in_flight] if earlier else ()
+        is_held = {key: bool(held) and self.is_alive(holder) for key, holder, held, *_ in rows}
+        entries = self._parts("entry", "entries", len(had_entries), {r[0]: r[4] for r in rows})
+        runs = self._parts("run", "runs", len(had_runs), {r[0]: r[5] for r in rows})
+        select = "SELECT id, serial FROM kedi_conversations WHERE id IN {}"
+        found, now = [], dict(self._for_each(select, list(is_held)))
+        for key, _, _, serial, _, _, head, children in (row for row in rows if row[0] in now):
+            if now[key] != serial and not is_held[key]:
+                # A holder that has only just finished and left would pass for a dead one.
+                found += self._read("id = ?", key, earlier=earlier)
+                continue
             try:
                 fields = codec.parse(head)
-                fields["entries"] = self._part("entry", "entries", key, len(had_entries), entries)
-                fields["runs"][:0] = self._part("run", "runs", key, len(had_runs), ended)
-                fields["sharing"]["held"] = is_held
+                fields["entries"] = list(map(codec.parse, entries[key]))
+                fields["runs"][:0] = map(codec.parse, runs[key])
+                fields["sharing"]["held"] = is_held[key]
+                if left := fields["sharing"]["unfinished"]:
+                    left["children"] = codec.parse(children)
                 new = codec.structure(fields, ConversationRecord)
             except (ValueError, TypeError, KeyError) as error:
                 raise StateError(f"The stored conversation {key} is malformed: {error}.") from None
-            now = self.db.execute("SELECT serial FROM kedi_conversations WHERE id = ?", key)
-            if now == [(serial,)] or (now and is_held):
-                whole = had_entries + new.entries, had_runs + new.runs
-                found.append(attrs.evolve(new, entries=whole[0], runs=whole[1]))
-            elif now:  # A holder that has only just finished and left would pass for a dead one.
-                found += self._read("id = ?", key, earlier=earlier)
+            whole = had_entries + new.entries, had_runs + new.runs
+            found.append(attrs.evolve(new, entries=whole[0], runs=whole[1]))
         return found
 
-    def _part(self, column: str, table: str, key: str, start: int, end: int) -> list[Any]:
-        if start >= end:
-            return []
-        rows = self.db.execute(
-            f"SELECT {column} FROM kedi_{table} "
-            "WHERE conversation = ? AND position >= ? AND position < ? ORDER BY position",
-            key,
-            start,
-            end,
+    def _parts(
+        self, column: str, table: str, start: int, ends: dict[str, int]
+    ) -> dict[str, list[str]]:
+        parts = collections.defaultdict[str, list[str]](list)
+        select = (
+            f"SELECT conversation, position, {column} FROM kedi_{table} "
+            "WHERE conversation IN {} AND position >= ? ORDER BY conversation, position"
         )
-        return [codec.parse(each) for (each,) in rows]
+        wanted = [key for key, end in ends.items() if end > start]
+        for key, position, part in self._for_each(select, wanted, start):
+            if position < ends[key]:
+                parts[key].append(part)
+        return parts
+
+    def _for_each(self, select: str, keys: Sequence[str], *values: object) -> Iterator[Any]:
+        """The rows of a SELECT that has `IN {}`."""
+        for start in range(0, len(keys), AT_ONCE):
+            some = keys[start : start + AT_ONCE]
+            yield from self.db.execute(select.format(marks(len(some))), *some, *values)
 
 
 def _sharing(record: ConversationRecord) -> Sharing:

@@ -12,13 +12,13 @@ class Full:
 
     def __init__(self, folder, monkeypatch):
         self.store, self._pages = f"sqlite:///{folder}/agents.db", 2**30
-        execute = sqlite._Connection.execute
+        execute_all = sqlite._Connection.execute_all
 
-        def limited(connection, *statement):
-            execute(connection, f"PRAGMA max_page_count = {self._pages}")
-            return execute(connection, *statement)
+        def limited(connection, statements):
+            connection.execute(f"PRAGMA max_page_count = {self._pages}")
+            return execute_all(connection, statements)
 
-        monkeypatch.setattr(sqlite._Connection, "execute", limited)
+        monkeypatch.setattr(sqlite._Connection, "execute_all", limited)
 
     def begin(self):
         self._pages = 1  # Which SQLite rounds up to what it has.

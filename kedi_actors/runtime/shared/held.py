@@ -1,5 +1,6 @@
 """A conversation in a database: what must be committed for another process to go on with it."""
 
+import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ import attrs
 import trio
 
 from kedi_actors.actors.lifecycle import State
+from kedi_actors.actors.task import Task
 from kedi_actors.errors import KediError, StateError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
@@ -60,6 +62,9 @@ class Held(Filed):
     """What is written in place of its state, while it's being taken over or handed over."""
     is_leaving: bool = False
     refusal: KediError | None = None
+    _children_from: object = None
+    _child_records: tuple[ChildRecord, ...] = ()
+    """A parent is written at each step of every run below it, and these seldom change."""
 
     @property
     def job(self) -> RunJob | None:
@@ -151,7 +156,7 @@ class Held(Filed):
         is_held = self.is_running or bool(conversation.stragglers)
         key = self.session.key if self.session else None
         sharing = Sharing(self.tree, is_held, self.based_on, self._unfinished(), key)
-        return attrs.evolve(super().record(conversation), sharing=sharing)
+        return self._record(conversation, sharing)
 
     def _unfinished(self) -> Unfinished | None:
         if job := self.job:
@@ -203,16 +208,29 @@ class Held(Filed):
     def _children(self, owner: object) -> tuple[ChildRecord, ...]:
         if not isinstance(owner, Owner):
             return ()
-        latest, records = len(owner.runs) - KNOWN_CHILDREN, []
-        for number, (run_id, run) in enumerate(owner.runs.items()):
-            job, is_recent = run.job, run in owner.started
-            if job or is_recent or number >= latest:
-                told = owner.started.get(run, False), owner.has_observed(run_id)
-                ending = bool(job and job.task.state is State.ENDING and not job.task.is_completing)
-                origin = self.origins.get(run_id)
-                records.append(ChildRecord(run_id, origin, is_recent or bool(job), *told, ending))
-        self.origins = {each.run_id: each.origin for each in records if each.origin}
-        return tuple(records)
+        stopped = [run for run in owner.live if run.job and _is_stopped(run.job.task)]
+        known = list(itertools.islice(reversed(owner.runs), KNOWN_CHILDREN))
+        facts = known, list(owner.live), stopped, dict(owner.started), list(owner.to_observe)
+        if facts != self._children_from:
+            self._children_from, latest = facts, set(known)
+            self._child_records = tuple(
+                ChildRecord(
+                    run_id,
+                    self.origins.get(run_id),
+                    is_recent,
+                    owner.started.get(run, False),
+                    run_id not in owner.to_observe,
+                    run in stopped,
+                )
+                for run_id, run in owner.runs.items()
+                if (is_recent := bool(run.job) or run in owner.started) or run_id in latest
+            )
+            self.origins = {c.run_id: c.origin for c in self._child_records if c.origin}
+        return self._child_records
+
+
+def _is_stopped(task: Task) -> bool:
+    return task.state is State.ENDING and not task.is_completing
 
 
 def _spending(account: Account) -> Spending:

@@ -15,7 +15,7 @@ from kedi_actors.runtime.run import Run
 from kedi_actors.runtime.shared.held import Held
 from kedi_actors.runtime.shared.recovery import recover
 from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
-from kedi_actors.store.tables import key_of
+from kedi_actors.store.changes import key_of
 from kedi_actors.transcript import ToolResult
 
 AT_ONCE = 16
