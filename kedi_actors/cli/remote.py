@@ -52,14 +52,7 @@ def cancel(url: str, run_id: str) -> int:
     """Return once the teardown is over."""
 
     async def act(remote: Remote) -> int:
-        store, answer = remote.shared.store(), None
-        while not answer and remote.mirror.record.has_in_flight(run_id):
-            answer = await remote.ask({"do": "cancel", "run": run_id}, 0)
-            if not answer and await store.use(
-                lambda tables: offline.cancel_lost(tables, run_id), writes=True
-            ):
-                answer = {"value": True}
-        if not (answer and answer["value"]):
+        if not await AttachedTask(remote, run_id, None).cancel():
             return _failed(f"{run_id} had already ended, or was being stopped.")
         View().show(f"Cancelled {run_id}.")
         return status.OK

@@ -133,10 +133,11 @@ class RequestStep:
             meter.abandon_request()
         if meter.needs_slot:
             await meter.take_slot()
-        meter.begin_request()
         if keeper := run.conversation.keeper:
-            await keeper.permit()
+            await keeper.permit(meter.begin_request)  # A process that is leaving charges none.
             self._attempt.fence.check()
+        else:
+            meter.begin_request()
         if run.stream:
             run.stream.abandon_message()
         if input_ids is not None:

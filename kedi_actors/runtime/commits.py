@@ -21,8 +21,8 @@ async def once_kept(receipt: Receipt, conversation: Conversation) -> Receipt:
     return receipt
 
 
-async def once_stopped(conversation: Conversation) -> None:
-    """A stop has to work while the database is away, so it waits only briefly for its commit."""
+async def commit_if_quick(conversation: Conversation) -> None:
+    """For a stop, and for taking an answer. Those have to work while the database is away."""
     if conversation.keeper:
         with trio.move_on_after(STOP_SECONDS), suppress(KediError):
             await conversation.keeper.commit()

@@ -10,7 +10,7 @@ from kedi_actors.actors.mailbox import Receipt
 from kedi_actors.errors import KediError, RunLost, SubagentError
 from kedi_actors.loop.stream import Deltas, TextStream
 from kedi_actors.result import SubagentResult
-from kedi_actors.runtime.commits import once_kept, once_stopped
+from kedi_actors.runtime.commits import commit_if_quick, once_kept
 from kedi_actors.runtime.owner import Owner, Start, task_of
 from kedi_actors.runtime.run import Run, current_caller, reader_of
 from kedi_actors.schemas import Output, output_for
@@ -181,7 +181,7 @@ class SubagentTask:
             await trio.lowlevel.cancel_shielded_checkpoint()
         else:
             await run.wait()
-            await once_stopped(run.conversation)
+            await commit_if_quick(run.conversation)
         return first
 
     def _called_from_inside(self) -> bool:

@@ -11,8 +11,8 @@ So each turn has its own limits, deadline, result and process, and an idle sessi
 import collections
 import hashlib
 import math
-from collections.abc import Awaitable, Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import attrs
 import trio
@@ -36,7 +36,7 @@ from kedi_actors.loop.stream import Deltas
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.policy.budgets import Account
 from kedi_actors.result import SubagentResult
-from kedi_actors.runtime.commits import once_kept, once_stopped
+from kedi_actors.runtime.commits import commit_if_quick, once_kept
 from kedi_actors.runtime.owner import Owner, Start
 from kedi_actors.runtime.profiles import ResolvedProfile, RunConfig
 from kedi_actors.runtime.run import Inheritance, Run, RunJob, current_caller, new_run_id, reader_of
@@ -47,6 +47,12 @@ from kedi_actors.usage import Usage
 T = TypeVar("T")
 
 UNCOLLECTED_REPLIES = 1000
+
+
+class Answer(NamedTuple):
+    outcome: SubagentResult | KediError
+    run_id: str | None
+    """None if its turn couldn't begin."""
 
 
 class Session:
@@ -102,7 +108,7 @@ class Session:
         A turn that `stop` ends has no answer. Only those already waiting get `SubagentCancelled`.
         """
         actor, host = self._actor, self._actor.turns.host
-        outcome = await host.call(actor.next_reply, undo=actor.put_back)
+        outcome, _ = await host.call(actor.next_reply, undo=actor.put_back)
         if isinstance(outcome, KediError):
             raise outcome.with_traceback(None)
         return outcome
@@ -232,7 +238,8 @@ class SessionActor:
     """Whether the last turn passed a limit. Then news would only fail another, so it waits."""
     _stopped: Run | None = None
     _stop: KediError | None = None
-    _replies: collections.deque[SubagentResult | KediError] = attrs.Factory(
+    _has_left: bool = False
+    _replies: collections.deque[Answer] = attrs.Factory(
         lambda: collections.deque(maxlen=UNCOLLECTED_REPLIES)
     )
     _changed: trio.Event = attrs.Factory(trio.Event)
@@ -296,11 +303,18 @@ class SessionActor:
             self.mailbox.wake()
         return receipt
 
-    async def next_reply(self) -> SubagentResult | KediError:
+    async def next_reply(self) -> Answer:
         await self.wait_for_reply()
-        return self._replies.popleft()
+        answer = self._replies.popleft()
+        if self.key and not self.closed:  # Or a takeover would give this answer again.
+            try:
+                await commit_if_quick(self.conversation)
+            except BaseException:
+                self.put_back(answer)
+                raise
+        return answer
 
-    def take_reply(self) -> SubagentResult | KediError | None:
+    def take_reply(self) -> Answer | None:
         return self._replies.popleft() if self._replies else None
 
     async def wait_for_reply(self) -> None:
@@ -315,8 +329,9 @@ class SessionActor:
                 raise ScopeClosed("The session has closed, and every answer has been collected.")
             await self._changed.wait()
 
-    def put_back(self, outcome: SubagentResult | KediError) -> None:
-        self._replies.appendleft(outcome)
+    def put_back(self, answer: Answer) -> None:
+        self._replies.appendleft(answer)
+        self._note_change()
         self._notify()
 
     async def stop(self) -> bool:
@@ -333,14 +348,14 @@ class SessionActor:
             self._notify()
         while turn and self._turn is turn and not self._is_called_from_inside():
             await self._changed.wait()
-        await once_stopped(self.conversation)
+        await commit_if_quick(self.conversation)
         return was_busy
 
     async def close(self) -> None:
         self.begin_closing()
         if not self._is_called_from_inside():
             await self.ended.wait()
-            await once_stopped(self.conversation)
+            await commit_if_quick(self.conversation)
 
     def begin_closing(self) -> None:
         self.closed = self.turns.closed = True
@@ -352,6 +367,17 @@ class SessionActor:
         for task in list(self._tasks):
             task.cancel("its session closed")
         self.mailbox.wake()
+
+    def leave(self) -> None:
+        """Close it here, since it goes on in another process with its uncollected answers."""
+        if not self._has_left:
+            self._has_left = True
+            self._replies.clear()
+        self.begin_closing()
+
+    def _note_change(self) -> None:
+        if self.conversation.keeper and self.conversation.on_change:
+            self.conversation.on_change()
 
     def _is_called_from_inside(self) -> bool:
         caller, turn = current_caller.get(), self._turn
@@ -380,16 +406,21 @@ class SessionActor:
             self.mailbox.close()
             if self.start.stream:
                 self.start.stream.close()
-            failed = [each for each in self._replies if isinstance(each, KediError)]
+            failed = [each for each, _ in self._replies if isinstance(each, KediError)]
             if failures := sum(not isinstance(each, RunLost) for each in failed):  # Those go on.
                 logger.warning("A session closed with %d failed turns uncollected.", failures)
             self.hooks.state("completed", max(self._last_revision, 0), self.account.usage)
             scope.sessions.discard(self.begin_closing)
             self.start.profile.state.sessions.pop(_name(scope, self.start, self.key or self))
             self.ended.set()
-            if self.conversation.keeper and self.conversation.on_change:
-                self.conversation.on_change()
+            self._note_change()
             self._notify()
+
+    def uncollected(self) -> Iterator[str]:
+        """The turns whose answers it still owes."""
+        yield from (each.run_id for each in self._replies if each.run_id)
+        if self._turn:
+            yield self._turn.run.run_id
 
     @property
     def has_news(self) -> bool:
@@ -420,7 +451,7 @@ class SessionActor:
                 run = await self.turns.start(self.start)
         except KediError as error:
             if not self.closed:
-                self._replies.append(error)
+                self._replies.append(Answer(error, None))
         self._starting = None
         if run:
             await self._see_out(run)
@@ -444,8 +475,8 @@ class SessionActor:
         self.turns.forget_ended()
         if isinstance(outcome, SubagentCancelled) and (run is self._stopped or self.closed):
             self._stop = outcome
-        else:
-            self._replies.append(outcome)
+        elif isinstance(outcome, RunLost) or not self._has_left:
+            self._replies.append(Answer(outcome, run.run_id))
 
     def _report_children(self) -> None:
         if self.children and (ended := self.children.take_ended()):

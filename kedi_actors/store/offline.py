@@ -1,11 +1,12 @@
 """Work on a store that needs no runtime: importing a state file, reading, and ending a lost run.
 
-It all blocks, so it's for the command line.
+It all blocks, so it's for the command line or a store's thread.
 """
 
 import collections
 import itertools
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,15 +17,19 @@ import attrs
 from kedi_actors.errors import StateError
 from kedi_actors.store import file
 from kedi_actors.store.database import Database
-from kedi_actors.store.records import ConversationRecord, ErrorRecord, Sharing
+from kedi_actors.store.records import ConversationRecord, ErrorRecord, Sharing, Unfinished
 from kedi_actors.store.shared import new_holder
 from kedi_actors.store.sqlite import Sqlite
 from kedi_actors.store.tables import Tables
+from kedi_actors.transcript import Notice
 
 Fate: TypeAlias = Literal["imported", "present", "different"]
 
 BATCH = 100
 """How many conversations share a transaction, during which SQLite's other writers wait."""
+
+_NOTHING = Unfinished(letters=(), unread=(), children=())
+_UNREAD = "You were stopped before you could read this message:\n"
 
 
 @contextmanager
@@ -99,10 +104,24 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         if not (record and record.has_in_flight(key)) or record.is_held:
             continue
         assert record.sharing
-        waiting += [c.run_id for c in record.unfinished.children] if record.unfinished else []
-        lost = record.as_lost()
+        left, entries = record.unfinished or _NOTHING, record.as_lost().entries
+        # As after `Session.stop`, a session keeps its background children and its input.
+        is_turn, kept = record.sharing.session_key is not None, None
+        for child in left.children:
+            if not (is_turn and child.origin and child.origin.tie == "BACKGROUND"):
+                waiting.append(child.run_id)
+        if is_turn and (left.letters or left.children):
+            kept = attrs.evolve(_NOTHING, letters=left.letters, children=left.children)
+            kept = attrs.evolve(kept, spending=left.spending, is_streamed=left.is_streamed)
+        elif not is_turn:
+            unread = [each for each in left.letters if each != record.unsent_task]
+            entries += tuple(Notice(f"{_UNREAD}{each.text}") for each in unread if each.text)
         error = ErrorRecord("SubagentCancelled", f"{key} was cancelled after its process ended.")
-        runs = (*lost.runs[:-1], attrs.evolve(lost.runs[-1], status="cancelled", error=error))
-        sharing = attrs.evolve(record.sharing, based_on=record.serial, unfinished=None)
-        ended.append(attrs.evolve(lost, runs=runs, serial=record.serial + 1, sharing=sharing))
-    return bool(ended) and not tables.write(ended).refused
+        run = attrs.evolve(record.runs[-1], status="cancelled", error=error)
+        runs = (*record.runs[:-1], attrs.evolve(run, entries_after=len(entries)))
+        sharing = attrs.evolve(record.sharing, based_on=record.serial, unfinished=kept)
+        record = attrs.evolve(record, runs=runs, entries=entries, sharing=sharing)
+        ended.append(attrs.evolve(record, serial=record.serial + 1, changed=time.time()))
+    # As another holder, so that even this process is refused if it takes what it read before.
+    other = Tables(tables.db, new_holder(), {tables.me: True})
+    return bool(ended) and not other.write(ended).refused

@@ -12,6 +12,8 @@ from kedi_actors.usage import Usage
 
 FORMAT = "kedi-actors-state"
 VERSION = 2
+NAMED_ANSWERS = 8
+"""If a record names this many uncollected answers, all later ones are uncollected too."""
 
 Status: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "timed_out"]
 
@@ -157,6 +159,8 @@ class Sharing:
     """The `serial` that its writer had read. 0 if it's new."""
     unfinished: Unfinished | None = None
     session_key: str | None = None
+    uncollected: tuple[str, ...] = ()
+    """An open session's turns whose answers nobody has taken. See `NAMED_ANSWERS`."""
 
 
 @attrs.frozen
@@ -201,6 +205,15 @@ class ConversationRecord:
 
     def is_listed_to(self, parent: str | None, owner: str) -> bool:
         return self.listed and (self.parent, self.owner) == (parent, owner)
+
+    def uncollected(self) -> list[RunRecord]:
+        """The turns whose answers its session still owed. One that was stopped has none."""
+        named = self.sharing.uncollected if self.sharing else ()
+        places = {run.run_id: place for place, run in enumerate(self.runs)}
+        turns = [self.runs[places[each]] for each in named if each in places]
+        if len(turns) == NAMED_ANSWERS:
+            turns += self.runs[max(map(places.__getitem__, named)) + 1 :]
+        return [run for run in turns if not run.in_flight and run.status != "cancelled"]
 
     def open_calls(self) -> list[ToolCall]:
         calls = {c.id: c for each in self.entries if isinstance(each, Reply) for c in each.calls}

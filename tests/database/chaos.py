@@ -24,11 +24,11 @@ from pathlib import Path
 
 import trio
 
-from kedi_actors import KediRuntime, StateError
+from kedi_actors import ApprovalDecision, KediRuntime, StateError
 from kedi_actors.store.location import database_at
 from kedi_actors.store.tables import Tables
 from kedi_actors.transcript import Input, Reply, ToolResult
-from tests.database.chaos_tree import PATHS, note, profiles, respond, work
+from tests.database.chaos_tree import DEFERRED, PATHS, note, profiles, respond, work
 from tests.database.postgres import Postgres
 from tests.model_server import Call, ModelServer
 
@@ -83,6 +83,7 @@ class Trial:
             for _ in range(self.sizes.workers):
                 nursery.start_soon(self.torment)
             nursery.start_soon(self.send_messages, runtime, random.Random(self.sizes.seed))
+            nursery.start_soon(self.decide, runtime, random.Random(self.sizes.seed))
             await self.until(self.has_had_enough)
             (self.folder / "enough").touch()
             unfinished = "SELECT id FROM kedi_conversations WHERE unfinished = 1"
@@ -147,8 +148,66 @@ class Trial:
                         note(self.folder, "acknowledged", path, message)
                 await trio.sleep(0.3)
 
+    async def decide(self, runtime, choices):
+        """Allow each deferred payment, or else withdraw it by redirecting its run."""
+
+        async def redirect(request):
+            path, message = request.arguments["key"].partition(":")[0], f"No, {choices.random()}."
+            note(self.folder, "redirecting", path)
+            async with runtime.subagents(parent=request.path[-2], owner=self.sizes.owner) as above:
+                job = await above.attach(request.run_id)
+                if not (await job.send(message, interrupt=True)).reason:
+                    note(self.folder, "acknowledged", path, message)
+                    note(self.folder, "withdrawn", request.arguments["nonce"])
+
+        async def allow(request):
+            note(self.folder, "allowing", request.arguments["nonce"])
+            await request.resolve(ApprovalDecision.allow())
+            note(self.folder, "allowed", request.arguments["nonce"])
+
+        await self.until(lambda: self.journal("started"))
+        async with runtime.subagents(owner=self.sizes.owner) as agents:
+            while True:
+                with suppress(StateError):
+                    for request in await agents.approvals():
+                        await choices.choice([allow, allow, redirect])(request)
+                await trio.sleep(0.1)
+
+    def check_sessions(self, records):
+        said, collected = self.journal("said"), [key for (key,) in self.journal("collected")]
+        inputs = [(r.sharing.session_key, e) for r in records for e in r.entries]
+        heard = collections.Counter((k, e.text) for k, e in inputs if isinstance(e, Input))
+        assert not (astray := [each for each in said if heard[each[:2]] != 1]), astray
+        turns = [run for record in records for run in record.runs]
+        assert not (failed := [run for run in turns if run.status != "completed"]), failed
+        taken = collected + [run.run_id for each in records for run in each.uncollected()]
+        # A paused worker may give an answer just as it loses the session.
+        assert len(taken) - len(set(taken)) <= self.done["pauses"], "An answer was given twice."
+        # A worker may die between taking an answer and noting it.
+        dropped = len(turns) - len(set(taken))
+        assert dropped <= self.done.total() + self.sizes.workers, "Answers were lost."
+        return {
+            "session messages": len(said),
+            "session redirects": sum(status == "interrupt_requested" for *_, status in said),
+            "turns": len(turns),
+            "answers that died with their reader": dropped,
+        }
+
+    def check_approvals(self):
+        paid = {nonce for key, nonce in self.journal("paid") if key.endswith(DEFERRED)}
+        allowing, allowed, withdrawn = (
+            [nonce for (nonce,) in self.journal(kind)]
+            for kind in ("allowing", "allowed", "withdrawn")
+        )
+        assert paid <= set(allowing), "A deferred call ran with no decision."
+        assert len(allowed) == len(set(allowed)), "A decision was lost, and asked for again."
+        assert not set(withdrawn) & {*paid, *allowed}, "A redirect didn't withdraw an approval."
+        return {"approvals": len(allowed), "withdrawn by a redirect": len(withdrawn)}
+
     def check(self):
-        records = self.read(lambda tables: [tables.find(key) for key in tables.all_ids()])
+        stored = self.read(lambda tables: [tables.find(key) for key in tables.all_ids()])
+        sessions = [each for each in stored if each.subagent == "chat"]
+        records = [each for each in stored if each.subagent != "chat"]
         assert self.done["pauses"] or not self.journal("failed"), self.journal("failed")
         by_path = {}
         for record in records:
@@ -157,6 +216,8 @@ class Trial:
         tops = {path.partition("/")[0] for path in by_path}
         assert tops >= {path for path, _ in self.journal("started")}
         assert set(by_path) == {top + below for top in tops for below in PATHS}
+        by_path |= {each.id: each for each in sessions}
+        redirected = {path for (path,) in self.journal("redirecting")}
 
         def of(path, kind):
             return [each for each in by_path[path].entries if isinstance(each, kind)]
@@ -185,17 +246,20 @@ class Trial:
                     if "rejected" not in result.text:
                         acknowledged.append((to, call.arguments["message"]))
                 elif not call.name.startswith("send_") and result.status != "not_started":
-                    assert result.status == "completed", (path, result)
+                    assert result.status == "completed" or path in redirected, (path, result)
         assert not unexplained, f"These effects were never recorded: {unexplained}"
         for path, message in acknowledged:
             assert [each.text for each in of(path, Input)].count(message) == 1, (path, message)
         return {
             **self.done,
             "trees": len(tops),
-            "recoveries": sum(record.runs[0].revision for record in records),
+            "recoveries": sum(record.runs[0].revision for record in records)
+            - len(self.journal("withdrawn")),
             "effects": len(paid),
             "unknown": unknown,
             "messages": len(acknowledged),
+            **self.check_approvals(),
+            **self.check_sessions(sessions),
         }
 
 
@@ -215,7 +279,9 @@ def main():
         ("patience", 60.0, "seconds for the last trees to complete"),
     ):
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
-    parser.add_argument("--owner", help="with one, each parent also reads all earlier children")
+    parser.add_argument(
+        "--owner", help="with one, each parent also reads the latest earlier children"
+    )
     parser.add_argument("--direct", action="store_true", help="ask a server that checks histories")
     parser.add_argument("--folder", type=Path, help="an empty one, in which to leave the journal")
     sizes, began = parser.parse_args(), time.monotonic()

@@ -1,4 +1,4 @@
-"""The tree that `chaos` runs, and the worker process that runs it.
+"""The trees and the sessions that `chaos` runs, and the worker process that runs them.
 
 Each task's text is its path, such as "17-0/mid/1". Models decide from the history alone. All that
 happens is appended to one file, the journal, which a kill can't take back.
@@ -9,16 +9,29 @@ import json
 import os
 import random
 import secrets
+import time
+from contextlib import suppress
 from functools import partial
 
 import trio
 
-from kedi_actors import KediRuntime, Profile, RunLost, StateError, SubagentUsageLimits, tool
+from kedi_actors import (
+    ApprovalDecision,
+    KediRuntime,
+    Profile,
+    RunLost,
+    ScopeClosed,
+    StateError,
+    SubagentUsageLimits,
+    tool,
+)
 from kedi_actors.store import postgres
 from kedi_actors.store.records import _HARMLESS
 from kedi_actors.testing import ScriptedModel, call
 
 PATHS = ("", "/mid", "/mid/1", "/mid/2", "/flow", "/flow/1", "/flow/2", "/flow/3")
+DEFERRED = "/2:2"
+"""How the keys end of the payments that wait for a decision."""
 WORKFLOW = """
 import asyncio
 pair = await asyncio.gather(leaf(task="{0}/1"), leaf(task="{0}/2"))
@@ -80,6 +93,18 @@ def respond(folder, role, make_call, request):
     return f"Done {path}."
 
 
+def chat(request):
+    """Each turn pays once for what it has last been told, and then answers."""
+    if [each for each in request.messages if each.kind in ("user", "call")][-1].kind == "call":
+        return "Paid."
+    return call("pay", key=f"chat:{(nonce := secrets.token_hex(8))}", nonce=nonce)
+
+
+def _defer_some(request):
+    is_deferred = request.arguments.get("key", "").endswith(DEFERRED)
+    return ApprovalDecision.defer() if is_deferred else ApprovalDecision.allow()
+
+
 def profiles(folder, is_direct=False):
     @tool(library="trio")
     async def pay(key: str, nonce: str):
@@ -92,18 +117,33 @@ def profiles(folder, is_direct=False):
         await trio.sleep(random.uniform(0, 0.02))
         return f"seen by {os.getpid()}"
 
-    def profile(role, **options):
+    def profile(role, approval="allow", **options):
         model = ScriptedModel(partial(respond, folder, role, call))
         if is_direct and role in ("top", "mid"):
             model = "openai-chat:strict"
-        return Profile(role, instructions=f"<{role}>", model=model, approval="allow", **options)
+        return Profile(role, instructions=f"<{role}>", model=model, approval=approval, **options)
 
     return [
         profile("top", tools=[pay, look], subagents=["mid", "flow"]),
         profile("mid", tools=[pay, look], subagents=["leaf"]),
         profile("flow", subagents=["leaf"], workflow="dynamic"),
-        profile("leaf", tools=[pay, look]),
+        profile("leaf", _defer_some, tools=[pay, look]),
+        Profile("chat", model=ScriptedModel(chat), tools=[pay], approval="allow"),
     ]
+
+
+async def talk(agents, folder):
+    """All workers use the same session, whichever holds it, and move to a new one now and then."""
+    while not (folder / "enough").exists():
+        key, message = f"chat {time.time() // 5}", f"Say {secrets.token_hex(8)}."
+        with suppress(RunLost, ScopeClosed, StateError):  # It was paused, and has lost the session.
+            session, interrupt = await agents.session("chat", key=key), random.random() < 0.5
+            if not (receipt := await session.send(message, interrupt=interrupt)).reason:
+                note(folder, "said", key, message, receipt.status)
+            if random.random() < 0.5:  # Otherwise the next message may meet this one's turn.
+                with trio.move_on_after(0.2):
+                    note(folder, "collected", (await session.reply()).run_id)
+                await trio.sleep(random.uniform(0, 0.5))
 
 
 def work(store, folder, environment, owner, at_once, silence, seed):
@@ -121,7 +161,8 @@ def work(store, folder, environment, owner, at_once, silence, seed):
 
     async def main():
         note(folder, "up")
-        async with runtime.subagents(owner=owner, recover=True) as agents:
+        async with runtime.subagents(owner=owner, recover=True) as agents, trio.open_nursery() as n:
+            n.start_soon(talk, agents, folder)
             for number in itertools.count():
                 while (folder / "enough").exists() or at_once <= sum(  # noqa: ASYNC110
                     each.status in ("pending", "running") for each in agents.tasks()
@@ -139,5 +180,5 @@ def work(store, folder, environment, owner, at_once, silence, seed):
     while True:
         try:
             trio.run(main)
-        except StateError as error:  # A pause may come while the store is being opened.
-            note(folder, "failed", str(error))
+        except* StateError as error:  # A pause may come while the store is being opened.
+            note(folder, "failed", repr(error))

@@ -1,10 +1,13 @@
 """Ways for a database to go away and to come back. Each has a `store`, `begin` and `end`."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
+import psycopg
 import trio
 
 from kedi_actors.store import sqlite
+from kedi_actors.store.location import database_at
+from kedi_actors.store.tables import Tables
 
 
 class Full:
@@ -25,6 +28,35 @@ class Full:
 
     def end(self):
         self._pages = 2**30
+
+
+class NoSpace:
+    """PostgreSQL's file for large entries is /dev/full, so the system says that the disk is."""
+
+    def __init__(self, postgres):
+        self.store = postgres.new_store()
+        connection = database_at(self.store).connection(1)
+        with closing(connection), connection.transaction(writes=True) as db:
+            Tables(db, 1).open("it")
+            [(path,)] = db.execute(
+                "SELECT pg_relation_filepath(reltoastrelid) FROM pg_class "
+                "WHERE oid = 'kedi_entries'::regclass"
+            )
+        self._sql("CHECKPOINT")  # Or the next would have to sync that file, and couldn't.
+        self._file = postgres.folder / "data" / path
+        self._real = self._file.rename(self._file.with_name("real"))
+        self._file.symlink_to("/dev/full")
+
+    def begin(self):
+        """It's full from the start, for the first entry that is large."""
+
+    def end(self):
+        self._real.replace(self._file)
+        self._sql("VACUUM FULL kedi_entries")  # So that open connections move to a new file.
+
+    def _sql(self, statement):
+        with psycopg.connect(self.store, autocommit=True) as db:
+            db.execute(statement)
 
 
 class Proxy:

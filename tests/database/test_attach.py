@@ -1,7 +1,17 @@
 import pytest
 import trio
 
-from kedi_actors import ApprovalDecision, Profile, SubagentCancelled, SubagentError
+from kedi_actors import (
+    ApprovalDecision,
+    Profile,
+    ScopeClosed,
+    SubagentCancelled,
+    SubagentError,
+    SubagentFailed,
+    current_run,
+    tool,
+)
+from kedi_actors.store.records import NAMED_ANSWERS, ConversationRecord
 from kedi_actors.testing import ScriptedModel, call
 from tests.database.test_recovery import boss, lost, recovered
 from tests.database.workers import Bank, by_results, die, report, until, worker
@@ -79,6 +89,29 @@ async def test_a_lost_tree_that_is_cancelled_never_comes_back(store):
     assert len(payer.model.requests) == 1
 
 
+async def test_a_cancelled_lost_run_keeps_the_message_that_it_never_read(store):
+    bank = Bank()
+    runtime, then = worker(store, bank.payer()), lambda job: job.send("In euros.")
+    run_id = await lost(runtime, "payer", lambda: bank.paid, then=then)
+    async with worker(store, bank.payer()).subagents(owner="ann") as agents:
+        assert await (job := await agents.attach(run_id)).cancel()
+        assert job.transcript[-1].text.endswith("read this message:\nIn euros.")
+
+
+async def test_a_lost_runs_transcript_is_read_once_however_often_it_is_shown(store, monkeypatch):
+    bank, reads, open_calls = Bank(), [], ConversationRecord.open_calls
+    run_id = await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
+    monkeypatch.setattr(
+        ConversationRecord, "open_calls", lambda r: reads.append(r) or open_calls(r)
+    )
+    async with worker(store, bank.payer()).subagents(owner="ann") as agents:
+        job, before = await agents.attach(run_id), len(reads)
+        for _ in range(3):
+            assert (job.status, job.transcript[-1].status) == ("failed", "cut_off")
+            await job._remote.shared.asking.refresh(job._remote.mirror)
+    assert len(reads) == before + 1
+
+
 def echo():
     def answer(request):
         request.write(said := request.user_texts[-1])
@@ -117,6 +150,69 @@ async def test_a_session_comes_back_with_its_turn_or_its_background_child(store,
     async with worker(store, *profiles).subagents(owner="ann") as agents:
         assert "effects unknown" in (await (await agents.session("chat", key="k")).reply()).output
     assert bank.paid == [5]
+
+
+@pytest.mark.parametrize("how", ["death", "hand over"])
+async def test_answers_that_nobody_had_collected_come_back_with_their_session_once(store, how):
+    def answer(request):
+        return ValueError("No.") if request.user_texts[-1] == "Two." else request.user_texts[-1]
+
+    profile = Profile("chat", model=ScriptedModel(answer))
+    more = [f"Number {number}." for number in range(NAMED_ANSWERS if how == "death" else 1)]
+    async with (runtime := worker(store, profile)).subagents(owner="ann") as agents:
+        session = await agents.session("chat", key="k")
+        for message in ("One.", "Two.", *more):
+            await session.send(message)
+            await until(lambda: session.status == "idle")
+        assert (await session.reply()).output == "One."
+        await (die(runtime) if how == "death" else agents.hand_over())
+        with pytest.raises(ScopeClosed):
+            await session.reply()
+    async with worker(store, profile).subagents(owner="ann") as agents:
+        session = await agents.session("chat", key="k")
+        await session.send("Last.")
+        with pytest.raises(SubagentFailed, match=r"No\."):
+            await session.reply()
+        assert [(await session.reply()).output for _ in range(len(more) + 1)] == [*more, "Last."]
+
+
+async def test_a_recovered_session_and_its_child_take_the_deps_that_it_is_next_opened_with(store):
+    @tool(library="trio", risk="read_only")
+    async def whose():
+        return current_run().deps
+
+    bank, delegate = Bank(), call("delegate_task", subagent="payer", task="Pay.")
+    pays = by_results(call("pay", amount=1), call("pay", amount=2), call("whose"), report)
+    chats = by_results(delegate, call("whose"), report)
+    profiles = (
+        Profile("chat", model=chats, tools=[whose], subagents=["payer"], approval="allow"),
+        Profile("payer", model=pays, tools=[bank.pay, whose], approval="allow"),
+    )
+    async with (runtime := worker(store, *profiles)).subagents(owner="ann") as agents:
+        await (await agents.session("chat", key="k", deps="ann's")).send("Go.")
+        await until(lambda: bank.paid)
+        await die(runtime)
+    async with worker(store, *profiles).subagents(owner="ann", recover=True, deps="all") as agents:
+        await until(lambda: len(bank.paid) == 2)
+        session = await agents.session("chat", key="k", deps="ann's")
+        await agents.session("chat", key="k", deps="too late")
+        bank.open.set()
+        assert (await session.reply()).output.count("ann's") == 2
+
+
+async def test_cancelling_a_lost_turn_leaves_its_session_the_input_that_was_waiting(store):
+    bank = Bank()
+    async with (runtime := worker(store, bank.payer())).subagents(owner="ann") as agents:
+        await (session := await agents.session("payer", key="k")).send("Go.")
+        await until(lambda: bank.paid)
+        await session.send("In euros.")
+        [turn] = runtime.statistics().tasks
+        await die(runtime)
+    async with worker(store, payer := bank.payer()).subagents(owner="ann") as agents:
+        assert await (await agents.attach(turn.run_id)).cancel()
+        await (session := await agents.session("payer", key="k")).send("Well?")
+        await session.reply()
+    assert all(text in str(payer.model.requests[0].user_texts) for text in ("In euros.", "Well?"))
 
 
 class Deferring:

@@ -11,3 +11,4 @@ def test_trees_complete_once_while_workers_are_killed_and_paused(store):
     command = [sys.executable, "-m", "tests.database.chaos", store, *sizes]
     counts = json.loads(subprocess.check_output(command))
     assert counts["kills"] >= 3 and counts["effects"] >= 5
+    assert counts["approvals"] + counts["withdrawn by a redirect"] >= 1

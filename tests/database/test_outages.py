@@ -1,4 +1,5 @@
 import logging
+import secrets
 import traceback
 
 import pytest
@@ -7,17 +8,19 @@ import trio
 from kedi_actors import Profile, StateError, SubagentCancelled, tool
 from kedi_actors.store import shared
 from kedi_actors.testing import call
-from tests.database.outages import Full, Proxy
+from tests.database.outages import Full, NoSpace, Proxy
 from tests.database.postgres import PASSWORD, Postgres
 from tests.database.workers import by_results, report, until, worker
 
 
-@pytest.fixture(params=["full", "broken", "silent"])
+@pytest.fixture(params=["full", "no space", "broken", "silent"])
 async def outage(request, nursery, postgres, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "kedi_actors")
     monkeypatch.setattr(shared, "TICK_SECONDS", 0.05)
     if request.param == "full":
         return Full(tmp_path, monkeypatch)
+    if request.param == "no space":
+        return NoSpace(postgres)
     await nursery.start((proxy := Proxy(postgres, request.param)).serve)
     return proxy
 
@@ -36,7 +39,7 @@ class Payer:
         def ask(request):
             then()
             self.is_asking = True
-            return ["Well. " * 5000, call("pay")]
+            return [secrets.token_hex(15_000), call("pay")]
 
         self.profile = Profile("a", model=by_results(ask, report), tools=[pay], approval="allow")
 
@@ -91,6 +94,8 @@ async def test_a_long_outage_fails_the_run_and_closes_its_scope_in_one_wait(
     with pytest.raises(StateError, match="That has lasted for 1 s") as failure:
         await worker(outage.store, payer.profile).run("a", "Go.", owner="ann")
     assert trio.current_time() - began[0] < 3 and not payer.paid
+    said = {Full: "database or disk is full", NoSpace: "No space left on device"}
+    assert said.get(type(outage), "") in str(failure.value)
     outage.end()
     shown = traceback.TracebackException.from_exception(failure.value, capture_locals=True)
     ours = [f for f in shown.stack if "/tests/" not in f.filename]

@@ -236,6 +236,32 @@ async def test_handing_over_keeps_a_read_that_had_returned_on_its_thread(store):
     assert (await recovered(worker(store, profile))).output == "Read."
 
 
+async def test_handing_over_charges_no_request_that_was_never_sent(store):
+    bank = Bank()
+    payer = bank.payer(limits=SubagentUsageLimits(request_limit=2))
+    async with (runtime := worker(store, payer)).subagents(owner="ann") as agents:
+        await agents.start("payer", "Go.")
+        await until(lambda: bank.paid)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agents.hand_over)
+            [shared] = runtime._state.stored.values()
+            await until(lambda: shared.leaving)
+            bank.open.set()
+    assert (await recovered(worker(store, payer))).usage.requests == len(payer.model.requests) == 2
+
+
+async def test_a_scope_starts_out_with_the_latest_runs_and_every_lost_one(store, monkeypatch):
+    monkeypatch.setattr("kedi_actors.store.tables.LISTED", 2)
+    bank, hello = Bank(), Profile("a", model=ScriptedModel(lambda request: "Hello."))
+    runtime = worker(store, hello, bank.payer())
+    oldest = await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
+    async with runtime:
+        first, *latest = [(await runtime.run("a", "Go.", owner="ann")).run_id for _ in range(3)]
+        async with runtime.subagents(owner="ann") as agents:
+            assert [job.run_id for job in agents.tasks()] == [oldest, *latest]
+            assert (await (await agents.restore(first)).wait()).output == "Hello."
+
+
 async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store):
     bank = Bank()
     model = by_results(call("pay", amount=1), call("pay", amount=2), report)

@@ -28,6 +28,15 @@ class Mirror:
 
     record: ConversationRecord
     read_at: float = 0
+    _shown: tuple[ConversationRecord, ConversationRecord] | None = None
+
+    @property
+    def shown(self) -> ConversationRecord:
+        """`record.as_lost()`, which reads a lost run's whole transcript. Safe from any thread."""
+        record, shown = self.record, self._shown
+        if shown is None or shown[0] is not record:
+            shown = self._shown = record, record.as_lost()
+        return shown[1]
 
     def read(self, tables: Tables) -> ConversationRecord | None:
         """In the store's thread."""
@@ -37,8 +46,10 @@ class Mirror:
 
     def update(self, record: ConversationRecord | None) -> None:
         self.read_at = time.monotonic()
-        if record and record.serial >= self.record.serial:
-            self.record = record
+        had = self.record
+        if record and record.serial >= had.serial:
+            is_same = (record.serial, record.is_held) == (had.serial, had.is_held)
+            self.record = had if is_same else record
 
 
 @attrs.define(eq=False)

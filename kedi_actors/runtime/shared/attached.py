@@ -1,5 +1,6 @@
 """A handle on a run that another process, or another scope, is running."""
 
+from functools import partial
 from typing import Any
 
 import attrs
@@ -14,11 +15,11 @@ from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.outcomes import error_of
 from kedi_actors.runtime.owner import Owner
 from kedi_actors.runtime.run import current_caller
-from kedi_actors.runtime.shared import recovery
 from kedi_actors.runtime.shared.asking import TAKEOVER_SECONDS, Mirror
 from kedi_actors.runtime.shared.reading import RemoteReader
 from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
 from kedi_actors.schemas import Output
+from kedi_actors.store.offline import cancel_lost
 from kedi_actors.store.records import ErrorRecord, RunRecord
 from kedi_actors.transcript import Content, Input, Transcript, codec
 from kedi_actors.usage import Usage
@@ -116,7 +117,7 @@ class AttachedTask(SubagentTask):
 
     @property
     def transcript(self) -> Transcript:
-        return Transcript(self._remote.mirror.record.as_lost().entries)
+        return Transcript(self._remote.mirror.shown.entries)
 
     @property
     def usage(self) -> Usage:
@@ -124,7 +125,7 @@ class AttachedTask(SubagentTask):
 
     @property
     def _record(self) -> RunRecord:
-        runs = self._remote.mirror.record.as_lost().runs
+        runs = self._remote.mirror.shown.runs
         return next(each for each in reversed(runs) if each.run_id == self._run_id)
 
     def stream(self) -> RemoteReader:
@@ -160,8 +161,9 @@ class AttachedTask(SubagentTask):
             if answer := await self._remote.ask({"do": "cancel", "run": self._run_id}, 0):
                 return bool(answer["value"])
             # Nobody is running it, but the next scope that recovers would. So it ends here.
-            lost = self._remote.mirror.record.id
-            if self._is_in_flight and await recovery.cancel(self._owner, lost):
+            end, store = partial(cancel_lost, run_id=self._run_id), self._remote.shared.store()
+            has_ended = await store.use(end, writes=True) if self._is_in_flight else False
+            if has_ended:
                 await self._remote.shared.asking.refresh(self._remote.mirror)
                 return True
         return False

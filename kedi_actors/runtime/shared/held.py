@@ -20,6 +20,7 @@ from kedi_actors.runtime.run import RunJob
 from kedi_actors.runtime.session import SessionActor
 from kedi_actors.runtime.stored import Filed
 from kedi_actors.store.records import (
+    NAMED_ANSWERS,
     ChildRecord,
     ConversationRecord,
     Deferral,
@@ -61,6 +62,8 @@ class Held(Filed):
     frozen: ConversationRecord | None = None
     """What is written in place of its state, while it's being taken over or handed over."""
     is_leaving: bool = False
+    lacks_deps: bool = False
+    """Whether it's a session that was recovered with no `deps` of its own."""
     refusal: KediError | None = None
     _children_from: object = None
     _child_records: tuple[ChildRecord, ...] = ()
@@ -155,7 +158,9 @@ class Held(Filed):
         # While a straggler is at work, no other process may go on with it.
         is_held = self.is_running or bool(conversation.stragglers)
         key = self.session.key if self.session else None
-        sharing = Sharing(self.tree, is_held, self.based_on, self._unfinished(), key)
+        session = self.open_session
+        owed = tuple(itertools.islice(session.uncollected(), NAMED_ANSWERS)) if session else ()
+        sharing = Sharing(self.tree, is_held, self.based_on, self._unfinished(), key, owed)
         return self._record(conversation, sharing)
 
     def _unfinished(self) -> Unfinished | None:

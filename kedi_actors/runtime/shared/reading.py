@@ -90,7 +90,7 @@ class RemoteReader:
 
     def _read_stored(self, start: int) -> None:
         record = self._mirror.record
-        for run in record.as_lost().runs:
+        for run in self._mirror.shown.runs:
             if run.run_id == self._run_id:
                 for each in record.entries[max(start, run.entries_before) : run.entries_after]:
                     if isinstance(each, Reply) and each.text and each.finish in ("stop", "paused"):

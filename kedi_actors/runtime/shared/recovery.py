@@ -48,17 +48,6 @@ async def resume(owner: Owner, start: Start) -> Run:
     return await owner.start_for_code(attrs.evolve(start, after=again))
 
 
-async def cancel(owner: Owner, top_id: str) -> bool:
-    """End a lost run and all below it, with no work done. False if it isn't lost after all."""
-    found = await recover(owner, top_id)
-    held = shared_runs(owner, "Recovery").held(top_id)
-    if not (found and held and (run := held.live) and run.cancel("its owner asked for that")):
-        return False
-    await run.wait()
-    await held.commit()
-    return True
-
-
 async def recover(
     owner: Owner, top_id: str, asked: Start | None = None
 ) -> Run | SessionActor | None:
@@ -172,7 +161,7 @@ class _Tree:
         (conversation, held), (start, prepared) = self._taken[record.id], self._plans[record.id]
         left, start = _left(record), attrs.evolve(start, output=None, resuming=False)
         session = SessionActor.open(scope, start, key, conversation)
-        self._shared.opened(session)
+        self._shared.opened(session, record).lacks_deps = start.deps is None
         revision, turns = record.runs[-1].revision if record.runs else -1, session.turns
         if record.in_flight:
             session.go_on_from(revision, (), is_due=False)

@@ -13,9 +13,10 @@ from kedi_actors.errors import KediError, RunLost, ScopeClosed, StateError, Suba
 from kedi_actors.log import logger
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.policy.approval import ApprovalDecision
+from kedi_actors.runtime.outcomes import run_of
 from kedi_actors.runtime.owner import Owner
 from kedi_actors.runtime.run import Place, Run
-from kedi_actors.runtime.session import SessionActor
+from kedi_actors.runtime.session import UNCOLLECTED_REPLIES, Answer, SessionActor
 from kedi_actors.runtime.shared.asking import Asking
 from kedi_actors.runtime.shared.held import Held
 from kedi_actors.runtime.shared.serving import Serving
@@ -101,11 +102,15 @@ class SharedRuns(StoredRuns):
         run.job.task.mailbox.on_letter, self.holding[held] = held.touch, run.conversation
         super().started(run, place, waited_for, tie)
 
-    def opened(self, session: SessionActor) -> Held:
+    def opened(self, session: SessionActor, record: ConversationRecord | None) -> Held:
         conversation, subagent = session.conversation, session.hooks.subagent
         held = self.held(conversation.id) or self.file(conversation, subagent, session.turns.place)
         held.session, session.mailbox.on_letter = session, held.touch
-        self.holding[held] = conversation
+        self.holding[held], held.lacks_deps = conversation, False
+        for each in reversed(record.uncollected()[-UNCOLLECTED_REPLIES:] if record else ()):
+            outcome = run_of(each, session.start.profile, conversation).outcome
+            assert outcome
+            session.put_back(Answer(outcome, each.run_id))
         self.save(held)
         return held
 
@@ -153,7 +158,9 @@ class SharedRuns(StoredRuns):
         held.refusal = why
         self._serving.drop(held.id)
         held.fail(why)
-        if session := held.open_session:
+        if (session := held.open_session) and isinstance(why, RunLost):
+            session.leave()
+        elif session:
             session.begin_closing()
 
     # As its store's client.

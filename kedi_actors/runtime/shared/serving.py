@@ -13,9 +13,8 @@ import trio
 
 from kedi_actors.errors import KediError, ScopeClosed
 from kedi_actors.loop.stream import Deltas
-from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.run import Run, reader_of
-from kedi_actors.runtime.session import Session, SessionActor
+from kedi_actors.runtime.session import Answer, Session, SessionActor
 from kedi_actors.runtime.shared.held import Held
 from kedi_actors.store.mail import Command
 from kedi_actors.store.shared import SharedStore
@@ -52,7 +51,7 @@ class Serving:
         self._store, self._held = store, held
         self._taken: dict[str, tuple[str, trio.CancelScope]] = {}
         self._readers: dict[str, _Reader] = {}
-        self._replies: dict[str, SubagentResult | KediError] = {}
+        self._replies: dict[str, Answer] = {}
 
     def carry_out(self, commands: list[Command]) -> None:
         """`commands` are all that have no answer in the store."""
@@ -145,7 +144,9 @@ class Serving:
                 if (reply := session.take_reply()) is None:
                     return {"value": None}
                 _remember(self._replies, body["ticket"], reply, RETURNABLE)
-                return _failure(reply) if isinstance(reply, KediError) else {"value": reply.run_id}
+                if isinstance(reply.outcome, KediError):
+                    return _failure(reply.outcome)
+                return {"value": reply.run_id}
             case "put back", SessionActor() as session:
                 if (reply := self._replies.pop(body["ticket"], None)) is not None:
                     session.put_back(reply)

@@ -18,8 +18,9 @@ from kedi_actors.runtime.session import Session, SessionActor, conversation_id
 from kedi_actors.runtime.shared import recovery
 from kedi_actors.runtime.shared.asking import Mirror
 from kedi_actors.runtime.shared.attached import Remote, sending
+from kedi_actors.runtime.shared.held import Held
 from kedi_actors.runtime.shared.reading import RemoteReader
-from kedi_actors.runtime.shared.runs import shared_runs
+from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
 from kedi_actors.store.records import ConversationRecord
 from kedi_actors.transcript import Content, Transcript
 from kedi_actors.usage import Usage, total
@@ -49,6 +50,8 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
             if actor.closed:
                 await actor.ended.wait()
                 continue
+            if held.lacks_deps and start.deps is not None:
+                _give_deps(shared, held, actor, start.deps)
         elif held and held.frozen:  # Another task here is taking it up, or handing it over.
             continue
         elif record and record.is_held and held not in shared.holding:
@@ -62,12 +65,26 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
             actor = SessionActor.open(scope, start, key, conversation)
             if record and record.runs:
                 actor.go_on_from(record.runs[-1].revision, (), is_due=False)
-            held = shared.opened(actor)
+            held = shared.opened(actor, record)
         try:
             await held.commit()
         except RunLost:  # Another process opened it at the same moment.
             continue
         return Session(actor)
+
+
+def _give_deps(shared: SharedRuns, top: Held, actor: SessionActor, deps: object) -> None:
+    """In place of those of the scope that recovered it, for every call that begins from now on."""
+    top.lacks_deps, actor.start = False, attrs.evolve(actor.start, deps=deps)
+    below = (held.job for held in shared.holding if top in held.chain())
+    jobs = [job for job in below if job and job.run.deps is actor.turns.inheritance.deps]
+    for job in jobs:
+        job.run.deps = deps
+        if job.calls:
+            job.calls.context.deps = deps
+    for owner in (actor.children, *(job.children for job in jobs)):
+        if isinstance(owner, Owner):
+            owner.inheritance = attrs.evolve(owner.inheritance, deps=deps)
 
 
 class RemoteSession(Session):

@@ -136,7 +136,7 @@ async def _hand_over(shared: SharedRuns, tops: Collection[str]) -> None:
             run_id = held.live.run_id if held.live else held.id
             held.fail(RunLost(f"{run_id} was handed over. Attach to it to follow it.", run_id))
         for session in sessions:
-            session.begin_closing()
+            session.leave()
         for run in runs:
             await run.wait()
         for session in sessions:
