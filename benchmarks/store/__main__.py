@@ -15,7 +15,7 @@ import trio
 
 from benchmarks import environment
 from benchmarks.store import steering
-from benchmarks.store.steps import SQLITE, Conversation, fill, kedi, kedi_trio, langgraph
+from benchmarks.store.steps import SQLITE, Conversation, fill, kedi, kedi_trio, langgraph, opening
 from kedi_actors.store.postgres import RESTART_SECONDS
 from tests.database.postgres import Postgres
 
@@ -40,6 +40,13 @@ def steps(options, new_store, server, figures):
                 gc.collect()
                 contender(store, talk := Conversation(WARM_UP + WINDOW))
                 figures[f"{name}, full store"].append(talk.milliseconds(WARM_UP, talk.steps))
+
+
+def history(options, new_store, server, figures):
+    for database, runs in itertools.product(DATABASES, (options.runs // 10, options.runs)):
+        fill(store := new_store(database), kedi, runs, of_one_owner=True)
+        name = f"{database}: CPU to open a scope, {runs:,} runs"
+        figures[name] = [opening(store) for _ in range(options.rounds)]
 
 
 def load(options, new_store, server, figures):
@@ -76,7 +83,7 @@ def interrupts(options, new_store, server, figures):
 
 
 def main():
-    parts = {part.__name__: part for part in (steps, load, interrupts)}
+    parts = {part.__name__: part for part in (steps, history, load, interrupts)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.store")
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)

@@ -68,6 +68,19 @@ def kedi_trio(store, talk):
         kedi(store, talk)
 
 
+def opening(store):
+    """The CPU, in milliseconds, to open a scope for the owner whose runs `kedi` stores."""
+
+    async def run():
+        async with KediRuntime([Profile("payer", model="offline")], store=store) as runtime:
+            began = time.process_time()
+            async with runtime.subagents(owner="ann") as agents:
+                assert agents.tasks()
+                return (time.process_time() - began) * 1000
+
+    return trio.run(run)
+
+
 def langgraph(store, talk):
     async def run():
         async with _saver(store) as saver:
@@ -94,13 +107,13 @@ async def _saver(store):
             yield saver
 
 
-def fill(store, contender, runs):
+def fill(store, contender, runs, of_one_owner=False):
     """Store one real run, and copy its rows under random keys until there are that many."""
     contender(store, Conversation(0))
     is_sqlite = store.startswith(SQLITE)
     if contender is kedi:
         tables = ["kedi_conversations", "kedi_entries", "kedi_runs"]
-        keys = ("id", "tree", "owner", "place", "conversation")
+        keys = ("id", "tree", "conversation", *(() if of_one_owner else ("owner", "place")))
     else:
         others = ["writes"] if is_sqlite else ["checkpoint_writes", "checkpoint_blobs"]
         tables, keys = ["checkpoints", *others], ("thread_id",)
