@@ -2,12 +2,11 @@
 
 A request leaves with Claude Code's instructions and tools, and with the transcript in place of its
 own history. A reply is recorded before Claude Code sees it. So the process holds nothing that a
-later call needs: stopping is only a matter of ending it, and each call starts its own.
+later call needs, and a request that one call leaves unanswered can be sent by the next.
 """
 
 import hashlib
 import json
-from collections.abc import Iterator
 from functools import partial
 
 import attrs
@@ -29,14 +28,12 @@ class Exchange:
     _provider: Provider
     _harness: Harness
     _response: Answer | None = None
-    _opening: list[Json] | None = None
-    """Claude Code's messages in its first request that was answered."""
 
     async def run(self) -> None:
         turn, harness = self._turn, self._harness
         while True:
             asked = await harness.next_request()
-            await harness.tools.finish(list(_blocks(asked.body["messages"][-2:])))
+            await harness.tools.finish()
             request = await turn.next_request()
             try:
                 reply = await turn.send(request, partial(self._send, asked, request))
@@ -50,20 +47,20 @@ class Exchange:
             can_go_on = reply.final_text is not None
             if turn.is_answer(reply) and not (can_go_on and await turn.has_input()):
                 return
-            self._opening = self._opening or asked.body["messages"]
             await harness.tools.begin(reply.calls)
+            harness.history.advance(asked.body["messages"], request.messages, reply)
             asked.stream(wire.events(reply, new_id(), asked.body["model"]))
 
     async def _send(self, asked: Relayed, request: Request) -> Reply:
         own, messages = asked.body["messages"], list(map(wire.message, request.messages))
         body = asked.body | offered_tools(asked.body, request, self._turn) | {"messages": messages}
-        notes, system = _notes(self._opening or own, messages)
+        notes, system = _notes(self._harness.history.opening or own, messages)
         # Reasoning is also signed over what Claude Code adds, which the runtime can't see change.
         instructions = [b for b in body["system"] if not b["text"].startswith(_BILLING)]
         added = json.dumps([notes, system, instructions, body.get("tools")])
         context = hashlib.sha256(added.encode()).hexdigest()[:16]
         # It withdraws its reasoning if the provider refuses a signature.
-        kept = {None, *(block.get("signature") for block in _blocks(own))}
+        kept = {None, *(block.get("signature") for block in wire.blocks_in(own))}
         for each in messages:
             valid = [b for b in each["content"] if b.pop(wire.CONTEXT, context) == context]
             each["content"] = [block for block in valid if block.get("signature") in kept]
@@ -71,7 +68,7 @@ class Exchange:
         messages[0]["content"][:0] = notes
         if system:
             messages.insert(1, {"role": "system", "content": system})
-        if marks := [block["cache_control"] for block in _blocks(own) if "cache_control" in block]:
+        if marks := [b["cache_control"] for b in wire.blocks_in(own) if "cache_control" in b]:
             messages[-1]["content"][-1]["cache_control"] = marks[-1]
 
         self._response = None
@@ -84,14 +81,9 @@ def _notes(own: list[Json], messages: list[Json]) -> tuple[list[Json], list[Json
     """What it says of the folder and the date: as the user, and as the system."""
 
     def texts(role: str) -> list[str]:
-        return [b["text"] for b in _blocks([m for m in own if m["role"] == role]) if "text" in b]
+        blocks = wire.blocks_in(each for each in own if each["role"] == role)
+        return [block["text"] for block in blocks if "text" in block]
 
-    said = {block.get("text") for block in _blocks(messages)}
+    said = {block.get("text") for block in wire.blocks_in(messages)}
     notes = (text for text in texts("user") if text.startswith(_NOTE) and text not in said)
     return wire.text_blocks(notes), wire.text_blocks(texts("system"))
-
-
-def _blocks(holders: list[Json]) -> Iterator[Json]:
-    for holder in holders:
-        content = holder.get("content") or []
-        yield from wire.text_blocks([content]) if isinstance(content, str) else content

@@ -1,6 +1,8 @@
 """The tool calls of a reply. Claude Code orders them, and the runtime runs or approves each."""
 
-from collections.abc import Iterable, Sequence
+import contextvars
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import mcp.types
@@ -19,8 +21,8 @@ _LONGEST_RESULT = 500_000  # The most characters that Claude Code lets a tool as
 
 class Tools:
     def __init__(self, turn: Turn, settings: Settings, confinement: Confinement) -> None:
-        self._turn, self._confinement = turn, confinement
-        self._order = WrittenOrder(turn)
+        self._confinement = confinement
+        self.attach(turn)
         self._specs = {spec.name: spec for spec in turn.run.tools}
         withheld = {*self._specs, *(WRITERS if confinement.read_only else ())}
         wanted = () if turn.run.is_summary else settings.builtin_tools
@@ -32,6 +34,15 @@ class Tools:
         self.waited_for = 0
         """Calls for which Claude Code waits on the runtime."""
 
+    def attach(self, turn: Turn) -> None:
+        """From within an adapter call, make all further calls its own."""
+        self._turn, self._order, self._is_attached = turn, WrittenOrder(turn), True
+        self._context = contextvars.copy_context()
+
+    def detach(self) -> None:
+        """Further calls still go to the old turn, which refuses them."""
+        self._is_attached = False
+
     async def begin(self, calls: Sequence[ToolCall]) -> None:
         """Claude Code never asks about a tool that doesn't exist, but the call still counts."""
         self._order.expect(calls)
@@ -39,28 +50,26 @@ class Tools:
         if unknown := [call for call in calls if call.name not in known]:
             await self._turn.run_calls(unknown)
 
-    def ended(self, block: Json) -> None:
-        """Record its answer to a call of its own tools, whether it ran or was found invalid."""
-        if block["type"] != "tool_result" or (call_id := block["tool_use_id"]) in self._order:
-            return
-        self.running.discard(call_id)
-        self._turn.report(wire.result_in(block))
-
-    async def finish(self, blocks: Iterable[Json]) -> None:
-        """Its next request has come, with these, and may have overtaken the news of a result."""
+    def record(self, blocks: Iterable[Json]) -> None:
+        """Take its answers to calls of its own tools, whether they ran or were found invalid."""
         for block in blocks:
-            self.ended(block)
+            if block["type"] != "tool_result" or (call_id := block["tool_use_id"]) in self._order:
+                continue
+            # Of a call that a stop refused or cut off, the runtime knows better what to say.
+            if self._is_attached or call_id in self.running:
+                self.running.discard(call_id)
+                self._turn.report(wire.result_in(block))
+
+    async def finish(self) -> None:
+        """Its next request has come."""
         await self._order.finish()
 
     async def gate(self, asked: Any, call_id: str | None, _: object) -> Any:
         """The `PreToolUse` hook. If it raises, the call is blocked."""
         name, decision = asked["tool_name"], {"permissionDecision": "allow"}
         if name not in self._specs:  # A host tool is approved when it is called.
-            self.waited_for += 1
-            try:
+            with self._in_attempt():
                 verdict = await self._approve(ToolCall(str(call_id), name, asked["tool_input"]))
-            finally:
-                self.waited_for -= 1
             if not isinstance(verdict, ToolResult):
                 return _decided(**decision, updatedInput=verdict)
             decision = {"permissionDecision": "deny", "permissionDecisionReason": verdict.text}
@@ -93,15 +102,25 @@ class Tools:
 
     async def _call(self, _: object, asked: Any) -> mcp.types.CallToolResult:
         call_id = asked.meta["claudecode/toolUseId"]
-        self.waited_for += 1
         try:
-            result = await self._order.run(call_id)
+            with self._in_attempt():
+                result = await self._order.run(call_id)
         except KediError as error:  # The attempt is over. The server would log a traceback.
             result = ToolResult(call_id, str(error), "failed")
-        finally:
-            self.waited_for -= 1
         content = mcp.types.TextContent(type="text", text=result.text)
         return mcp.types.CallToolResult(content=[content], is_error=result.is_error)
+
+    @contextmanager
+    def _in_attempt(self) -> Iterator[None]:
+        """The SDK's tasks are outside every attempt, and what a call starts must be inside one."""
+        tokens = [variable.set(value) for variable, value in self._context.items()]
+        self.waited_for += 1
+        try:
+            yield
+        finally:
+            self.waited_for -= 1
+            for token in tokens:
+                token.var.reset(token)
 
 
 def _decided(**decision: object) -> dict[str, Any]:

@@ -75,6 +75,12 @@ def text_blocks(texts: Iterable[str]) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts]
 
 
+def blocks_in(messages: Iterable[Json]) -> Iterator[Json]:
+    for each in messages:
+        content = each.get("content") or []
+        yield from text_blocks([content]) if isinstance(content, str) else content
+
+
 def _block(part: Part) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}

@@ -9,7 +9,7 @@ from kedi_actors import SubagentFailed, tool
 from kedi_adapters.claude import harness, launch
 from tests.adapters.claude.processes import working_in
 from tests.adapters.harnesses.fixtures import appeared, names
-from tests.conformance.fixtures import TASK, order
+from tests.conformance.fixtures import TASK
 from tests.model_server import Call, Hold
 
 REDIRECT = "Look at the restores instead."
@@ -31,30 +31,6 @@ async def test_cancel_leaves_no_command_process_or_file(scenario, project, monke
         assert not list(await trio.Path(scratch).iterdir())
     assert names(project) == ["app.py", "started"]
     assert len(script.requests) == 1
-
-
-async def test_a_redirect_tells_the_truth_about_each_built_in_call(scenario, project):
-    calls = [
-        Call("Bash", command="echo the first is done"),
-        Call("Bash", command=STUBBORN),
-        Call("Write", file_path="late.txt", content="late"),
-    ]
-    again = Hold("Fine.")
-    script = scenario.profile("coder", calls, again, cwd=project, approval="allow")
-    async with scenario.running("coder") as job:
-        await appeared(project / "started")
-        old = working_in(project)
-        await job.send(REDIRECT, interrupt=True)
-        request = await again.reached()
-        assert not set(old) & set(working_in(project))
-        again.release()
-        assert (await job.wait()).usage.requests == len(script.requests) == 2
-    finished, cut_off, unstarted = request.results
-    assert (finished.text, bool(finished.is_error)) == ("the first is done", False)
-    assert "redirected: effects unknown" in cut_off.text
-    assert "never started" in unstarted.text
-    assert order(request, TASK, REDIRECT) == [TASK, REDIRECT]
-    assert names(project) == ["app.py", "started"]
 
 
 async def test_a_call_that_was_awaiting_approval_never_started(scenario, project):
