@@ -25,7 +25,7 @@ async def test_cancel_leaves_no_command_process_or_file(scenario, project, monke
         async with scenario.scope(fail_closed=False) as agents:
             job = await agents.start("coder", TASK)
             await appeared(project / "started")
-            assert "sleep" in [process.name() for process in working_in(project)]
+            assert "bash" in [process.name() for process in working_in(project)]
             await job.cancel()
             assert (job.status, working_in(project)) == ("cancelled", [])
         assert not list(await trio.Path(scratch).iterdir())
