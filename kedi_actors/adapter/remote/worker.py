@@ -31,6 +31,7 @@ from kedi_actors.processes import commands
 from kedi_actors.redaction import redact
 from kedi_actors.transcript import Attachment
 
+KEPT_SECONDS = 0.25  # Less than the owner waits after an abort.
 _numbers = itertools.count()  # Across attempts, so that a late answer finds nobody.
 
 
@@ -43,6 +44,7 @@ class Worker:
     def __init__(self, send: Callable[[bytes], object], pack: Pack) -> None:
         self._send, self.pack, self._sending = send, pack, threading.Lock()
         self._for_trio, self._inbox = trio.open_memory_channel[Any](math.inf)
+        self._kept_ended = threading.Event()
 
     # On any thread.
 
@@ -83,6 +85,9 @@ class Worker:
                 if os.getpgid(process.pid) != os.getpgrp():
                     process.kill()
         commands.wait_until_ended()
+        if self._kept:  # Its process is gone, but it may still have files to remove.
+            post(self._thread.token, self._kept.scope.cancel)
+            self._kept_ended.wait(KEPT_SECONDS)
         self.send("done", why)
 
     # On Trio.
@@ -173,9 +178,10 @@ class Worker:
 
     def keep(self, serve: Serve[Any]) -> Service:
         if self._kept is None or self._kept.ended.is_set():
-            self._kept = Service(Work("", "the backend"))
+            self._kept, self._kept_ended = Service(Work("", "the backend")), threading.Event()
+            run = partial(self._kept.run, serve, self._kept_ended.set)
             # In an empty context, so that what it starts is charged to no attempt.
-            contextvars.Context().run(self._nursery.start_soon, self._kept.run, serve, None)
+            contextvars.Context().run(self._nursery.start_soon, run)
         return self._kept
 
 
