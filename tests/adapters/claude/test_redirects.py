@@ -1,8 +1,8 @@
 """A redirect keeps Claude Code's process if nothing of the old attempt can be left in it."""
 
-import signal
 import threading
 
+import psutil
 import pytest
 import trio
 import trio.testing
@@ -163,15 +163,21 @@ async def test_a_redirect_while_it_starts_loses_nothing(scenario, starts, monkey
     assert len(starts) == 1
 
 
-async def test_a_process_that_makes_no_request_is_replaced(scenario, project, starts, monkeypatch):
-    monkeypatch.setattr(harness, "HANDOVER_SECONDS", 0.01)
+@pytest.mark.parametrize("dies", [False, True], ids=["hung", "dead"])
+async def test_a_process_that_makes_no_request_is_replaced(
+    scenario, project, starts, monkeypatch, dies
+):
+    if not dies:
+        monkeypatch.setattr(harness, "HANDOVER_SECONDS", 0.01)
     tools = Tools()
     script = scenario.profile("coder", Call("scan"), "Fine.", cwd=project, tools=tools.all)
     async with scenario.running("coder") as job:
         await tools.scanning.wait()
-        for process in working_in(project):
-            process.send_signal(signal.SIGSTOP)
+        [claude] = set(working_in(project)) & set(psutil.Process().children())
+        claude.suspend()
         await job.send(REDIRECT, interrupt=True)
+        if dies:
+            claude.kill()
         await job.wait()
     assert "effects unknown" in script.requests[1].results[0].text
     assert (len(starts), working_in(project)) == (2, [])
