@@ -18,17 +18,15 @@ class Measure:
     """In each round."""
     more_samples: dict = field(default_factory=dict)
     """What replaces `samples`, for one contender or another."""
-    rounds: int = 40
+    rounds: int = 20
     arguments: dict = field(default_factory=dict)
     quick: dict = field(default_factory=dict)
     """The arguments that --quick and the warm-up replace."""
-    longer: dict = field(default_factory=dict)
-    """The arguments that a full run replaces, for one contender or another."""
     fixed: dict = field(default_factory=dict)
-    """The same, for every kind of run."""
+    """The arguments that every kind of run replaces, for one contender or another."""
 
     def arguments_for(self, contender, small=False):
-        sized = self.quick if small else self.longer.get(contender, {})
+        sized = self.quick if small else {}
         return self.arguments | sized | self.fixed.get(contender, {})
 
 
@@ -36,8 +34,8 @@ _HTTP = tuple(name for name in ROSTER if name.endswith("-http"))
 STEPPERS = tuple(name for name in ROSTER if name.endswith("-steps"))
 _ALL = tuple(name for name in ROSTER if name not in ("naive", "yours", *_HTTP, *STEPPERS))
 _UNOBSERVED = tuple(name for name in _ALL if not name.endswith("-observed"))
-_QUICK_TO_CANCEL = ("direct", "direct-trio", "create-agent", "openai-agents", "deepagents")
-"""They get enough samples for a p99. The other peers' medians are several times theirs."""
+_QUICK_TO_CANCEL = ("direct", "direct-trio", "create-agent", "openai-agents")
+"""They get enough samples for a p99. The others take too long to start 100 children so often."""
 _PROTOCOLS = {"chat": "chat completions", "responses": "Responses", "messages": "Messages"}
 
 STEPS = [
@@ -96,8 +94,8 @@ _MEASURES = [
         "Cancel 100 parked children",
         "speed:cancel",
         _UNOBSERVED,
-        more_samples=dict.fromkeys(_QUICK_TO_CANCEL, 15),
-        rounds=20,
+        more_samples=dict.fromkeys(_QUICK_TO_CANCEL, 20),
+        rounds=10,
         arguments={"children": 100},
         quick={"children": 5},
     ),
@@ -111,7 +109,7 @@ _MEASURES = [
         arguments={"children": 100},
         quick={"children": 5},
     ),
-    *_scale("time", "Time", "crowds:lifetime", "ms", 7),
+    *_scale("time", "Time", "crowds:lifetime", "ms", 3),
     *_scale("memory", "Memory", "crowds:memory", "KiB", 1),
     Measure("http", "Interrupt over loopback HTTP", "speed:interrupt", _HTTP, samples=5, rounds=6),
     Measure("yours", "Interrupt on your model", "yours:interrupt", ("yours",), rounds=10),
@@ -121,9 +119,8 @@ _MEASURES = [
         "fire:fire",
         (*_UNOBSERVED, "naive"),
         unit=None,
-        arguments={"trials": 1000, "seed": 0},
+        arguments={"trials": 300, "seed": 0},
         quick={"trials": 30},
-        longer={"direct": {"trials": 10_000}},
         fixed={"naive": {"trials": 300}},
     ),
     Measure(
@@ -132,7 +129,7 @@ _MEASURES = [
         "fire:fire",
         (*_UNOBSERVED, "naive"),
         unit=None,
-        arguments={"trials": 300, "seed": 0, "nested": True},
+        arguments={"trials": 200, "seed": 0, "nested": True},
         quick={"trials": 10},
     ),
     Measure(

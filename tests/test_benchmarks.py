@@ -1,11 +1,14 @@
 """The benchmarks notice work that wasn't done. `python -m benchmarks --quick` runs the rest."""
 
+import itertools
 import json
 
 import pytest
 
 from benchmarks.steps import script, server
 from benchmarks.steps.by_hand import PROTOCOLS
+from benchmarks.stops.trial import FAULTS
+from benchmarks.stops.worker import Trials
 
 
 def request(name, steps, done, stream=False, edit=str):
@@ -34,3 +37,17 @@ def test_the_last_request_must_have_the_whole_history(name):
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_a_streamed_reply_has_twenty_or_thirty_events(name):
     assert 20 <= request(name, steps=2, done=1, stream=True).count("data: ") <= 30
+
+
+async def test_a_careless_runtime_trips_every_counter_of_the_long_trial():
+    trials = Trials("control")
+    await trials.play(itertools.count(), stops=300)
+    assert trials.faults.keys() >= {*FAULTS}
+    assert trials.failures.keys() <= {*range(trials.counts["trials"])}
+
+
+async def test_the_long_trial_makes_its_stops_on_the_default_adapter():
+    trials = Trials("direct")
+    await trials.play(itertools.count(), stops=40)
+    assert trials.failures == {}
+    assert trials.counts["stops"] >= 40

@@ -22,7 +22,7 @@ from benchmarks.probe import Transcript
 
 def child_model(probe):
     async def child(messages, info):
-        return _response(probe.respond(partial(_read, messages)))
+        return response(probe.respond(partial(read, messages)))
 
     return FunctionModel(child)
 
@@ -33,13 +33,13 @@ def parent_model(delegation):
     async def parent(messages, info):
         last = messages[-1].parts[-1]
         if isinstance(last, UserPromptPart):
-            return _response([delegation(last.content)])
-        return _response(str(last.content))
+            return response([delegation(last.content)])
+        return response(str(last.content))
 
     return FunctionModel(parent)
 
 
-def _response(reply):
+def response(reply):
     if isinstance(reply, str):
         parts = [TextPart(reply)]
     else:
@@ -47,7 +47,7 @@ def _response(reply):
     return ModelResponse(parts, usage=RequestUsage(input_tokens=10, output_tokens=5))
 
 
-def _read(messages):
+def read(messages):
     parts = [part for message in messages for part in message.parts]
     return Transcript(
         [str(part.content) for part in parts if isinstance(part, UserPromptPart)],

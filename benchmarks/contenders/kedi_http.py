@@ -29,13 +29,16 @@ class KediOverHttp(Kedi):
                 yield
 
     def _step(self, request):
-        reply = self.probe.respond(lambda: _read(request))
-        if isinstance(reply, str):
-            return reply
-        return [Call.raw(call.name, json.dumps(call.arguments), call.id) for call in reply]
+        return step(self.probe.respond(lambda: read(request)))
 
 
-def _read(request):
+def step(reply):
+    if isinstance(reply, str):
+        return reply
+    return [Call.raw(call.name, json.dumps(call.arguments), call.id) for call in reply]
+
+
+def read(request):
     return Transcript(
         request.user_texts,
         [item.call_id for item in request.items if item.kind == "call"],

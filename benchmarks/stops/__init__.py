@@ -1,0 +1,1 @@
+"""The long trial under fire: very many stops, in many conversations at once."""
