@@ -8,6 +8,7 @@ model and the tools may run on other threads.
 import asyncio
 import itertools
 import random
+import threading
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -27,7 +28,7 @@ class Cue:
     """Wakes the driver after so many ticks, which come from any thread."""
 
     def __init__(self):
-        self._left, self._wake = 0, None
+        self._left, self._wake, self._lock = 0, None, threading.Lock()
         if sniffio.current_async_library() == "trio":
             self._event, self._soon = trio.Event, trio.lowlevel.current_trio_token().run_sync_soon
         else:
@@ -36,14 +37,15 @@ class Cue:
     async def wait(self, ticks):
         if ticks:
             event = self._event()
-            self._left, self._wake = ticks, partial(self._soon, event.set)
+            with self._lock:
+                self._left, self._wake = ticks, partial(self._soon, event.set)
             await event.wait()
 
     def tick(self):
-        self._left -= 1
-        if self._left <= 0 and (wake := self._wake):
-            self._wake = None
-            wake()
+        with self._lock:
+            self._left -= 1
+            if self._left == 0:
+                self._wake()
 
 
 class Trial:
@@ -73,9 +75,10 @@ class Trial:
         job, chance = await scope.start("child", f"Trial {self.seed}."), self._driver
         for place, kind in enumerate(self.plan, 1):
             is_last = place == len(self.plan)
-            # Sometimes the last stop races with the answer.
-            self._may_answer = is_last and chance.random() < 0.1
-            await self.cue.wait(min(chance.randint(0, 7), 1 if self._may_answer else 7))
+            await self.cue.wait(chance.randint(0, 7))
+            if is_last and chance.random() < 0.1:  # The stop is to race with the answer.
+                self._may_answer = True
+                await self.pause(chance.randint(0, 30))
             if chance.random() < 0.3:
                 await self._send(job, interrupt=False)
             await self.pause(chance.randint(0, 2))
