@@ -5,6 +5,7 @@ python -m tests.cli.picture
 
 import html
 import itertools
+import operator
 import shlex
 import time
 
@@ -12,9 +13,9 @@ from tests.cli.terminal import Terminal
 from tests.programs import ROOT
 
 ARGUMENTS = ["run", "docs/examples/redirect.kedi", "--model", "offline"]
-COLUMNS, ROWS = 100, 24
-WIDTH, HEIGHT, MARGIN = 8.4, 18, 14
-PAPER, INK = "#1e1f29", "#e6e6e6"
+COLUMNS, ROWS = 96, 24
+WIDTH, HEIGHT, MARGIN = 8.4, 17, 14
+PAPER, INK, KEY = "#1e1f29", "#e6e6e6", "#ffd866"
 COLOURS = {"cyan": "#66d9ef", "green": "#a6e22e", "magenta": "#f48fb1", "red": "#ff6b6b"}
 LAST_FRAME_SECONDS = 6
 
@@ -24,21 +25,26 @@ def record():
     frames = []
     with Terminal(*ARGUMENTS, columns=COLUMNS, rows=ROWS) as terminal:
 
-        def watch(seconds):
+        def watch(seconds, caption=""):
             end = time.monotonic() + seconds
             while time.monotonic() < end:
                 time.sleep(0.05)
                 terminal.catch_up()
                 rows = [row(terminal.screen.buffer[y], y + 1) for y in range(ROWS)]
+                if caption:  # For a key that leaves no mark of its own.
+                    y = next(y for y, line in enumerate(terminal.lines) if "cause>" in line)
+                    rows[y] += words(caption, len(terminal.lines[y]) + 3, y + 1, KEY, True, True)
                 if not frames or rows != frames[-1][1]:
                     frames.append((time.monotonic(), rows))
 
         terminal.until("tool search_logs")
+        terminal.until("^R redirect")
         watch(2.5)
         for letter in "Look at DNS":
             terminal.type(letter.encode())
             watch(0.12)
-        watch(0.8)
+        watch(0.5)
+        watch(1.2, " Ctrl-R ")
         terminal.type(b"\x12")
         watch(3)
         assert terminal.wait() == 0 and "cause: delivered" in "".join(terminal.lines)
@@ -47,20 +53,24 @@ def record():
 
 def row(cells, y):
     drawn, x = [], 0
-    styled = itertools.groupby((cells[n] for n in range(COLUMNS)), lambda c: (c.fg, c.bold))
-    for (colour, bold), run in styled:
+    style = operator.attrgetter("fg", "bold", "reverse")
+    for (colour, bold, reverse), run in itertools.groupby(
+        map(cells.__getitem__, range(COLUMNS)), style
+    ):
         letters = "".join(cell.data for cell in run)
-        if text := letters.rstrip():
-            drawn.append(words(text, x, y, COLOURS.get(colour, INK), bold))
+        if text := letters if reverse else letters.rstrip():
+            drawn.append(words(text, x, y, COLOURS.get(colour, INK), bold, reverse))
         x += len(letters)
     return "".join(drawn)
 
 
-def words(text, x, y, colour=INK, bold=False):
-    place = f'x="{MARGIN + x * WIDTH:.1f}" y="{MARGIN + (y + 1) * HEIGHT}"'
-    look = f'fill="{colour}"' + ' font-weight="bold"' * bold
+def words(text, x, y, colour=INK, bold=False, reverse=False):
+    left, base = f'x="{MARGIN + x * WIDTH:.1f}"', MARGIN + (y + 1) * HEIGHT
+    length = f"{len(text) * WIDTH:.1f}"
+    box = f'<rect {left} y="{base - 13}" width="{length}" height="{HEIGHT}" fill="{colour}"/>'
+    look = f'fill="{PAPER if reverse else colour}"' + ' font-weight="bold"' * bold
     spelled = html.escape(text).replace(" ", "&#160;")
-    return f'<text {place} textLength="{len(text) * WIDTH:.1f}" {look}>{spelled}</text>'
+    return box * reverse + f'<text {left} y="{base}" textLength="{length}" {look}>{spelled}</text>'
 
 
 def animation(frames):
@@ -79,10 +89,11 @@ def animation(frames):
                     f'dur="{total:.1f}s" repeatCount="indefinite"/></g>'
                 )
     used = max(y for _, rows in frames for y in range(ROWS) if rows[y]) + 2
-    size = f"{COLUMNS * WIDTH + 2 * MARGIN:.0f} {used * HEIGHT + 2 * MARGIN + 6}"
+    width, height = round(COLUMNS * WIDTH + 2 * MARGIN), used * HEIGHT + 2 * MARGIN + 6
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {size}" font-size="14" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
+            f'width="{width}" font-size="14" '
             'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace">',
             f'<rect width="100%" height="100%" rx="8" fill="{PAPER}"/>',
             *parts,
