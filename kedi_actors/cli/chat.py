@@ -13,6 +13,7 @@ from kedi_actors.cli.board import Run
 from kedi_actors.cli.controls import Controls
 from kedi_actors.cli.execution import Execution
 from kedi_actors.cli.interactive import SteeringView
+from kedi_actors.cli.limits import explained
 from kedi_actors.cli.printer import Printer
 from kedi_actors.errors import KediError, ProgramError, ScopeClosed, SubagentCancelled
 from kedi_actors.lang.program import Program
@@ -39,6 +40,7 @@ class ChatView(SteeringView):
         """Whether a line was entered before the session had opened."""
         self._line.bind("escape", self._stop)
         self._line.bind("c-d", self._leave)
+        self._prompt.ways_out["escape"] = self._stop
 
     def opened(self, session: Session) -> None:
         run = self._picked = self._board.runs[session.run_id]
@@ -73,6 +75,8 @@ class ChatView(SteeringView):
         if self._session:
             run, session = self._session
             run.reported = session.usage
+            if not (self._pinned or self._line.buffer.text or (self._picked or run).live):
+                self._picked = run
 
     def _targets(self) -> dict[Run, SubagentTask | Session]:
         return dict([self._session] if self._session else []) | super()._targets()
@@ -167,7 +171,7 @@ async def _collect(session: Session, view: ChatView, printer: Printer) -> None:
         except SubagentCancelled:
             pass
         except KediError as error:  # The turn has failed, and the session goes on.
-            printer.post(view.warning, str(error))
+            printer.post(view.warning, explained(error))
         else:
             if result.final_result is not None:
                 printer.post(view.write, TextDelta(as_text(result.output), result.run_id, 0))

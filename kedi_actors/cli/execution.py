@@ -14,7 +14,7 @@ from rich.console import Console
 from kedi_actors.cli import notices, status, terminal, views
 from kedi_actors.cli.approver import Approver
 from kedi_actors.cli.controls import Controls
-from kedi_actors.cli.limits import Limits
+from kedi_actors.cli.limits import Limits, explained
 from kedi_actors.cli.printer import Printer
 from kedi_actors.cli.progress import Progress
 from kedi_actors.errors import KediError
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from kedi_actors.cli.stored import Stored
 
 DRAIN_SECONDS = 2
+
+
+class _OutOfTime(KediError):
+    """Never bad input, even if a slow start left no time for any task."""
 
 
 class Execution:
@@ -93,7 +97,7 @@ class Execution:
     async def _perform(self, program: Program, variables: Mapping[str, str]) -> object:
         with trio.move_on_after(self._limits.seconds or math.inf):
             return await program.run_program(**variables)
-        raise KediError(f"The program ran for {self._limits.seconds:g} s. Raise --timeout.")
+        raise _OutOfTime(f"The program ran for {self._limits.seconds:g} s. Raise --timeout.")
 
     async def _supervise(self, program: Program, variables: Mapping[str, str]) -> None:
         with trio.open_signal_receiver(*_stop_signals()) as signals:
@@ -142,9 +146,9 @@ class Execution:
         if self._signal:
             self._printer.post(self._view.error, f"Stopped by {self._signal.name}.", self._status)
         elif isinstance(failure, KediError):
-            self._status = status.FAILED if self._progress.any_task_started else status.BAD_INPUT
-            message = "\n".join([str(failure), *getattr(failure, "__notes__", ())])
-            self._printer.post(self._view.error, message, self._status)
+            began = self._progress.any_task_started or isinstance(failure, _OutOfTime)
+            self._status = status.FAILED if began else status.BAD_INPUT
+            self._printer.post(self._view.error, explained(failure), self._status)
         elif failure:
             self._crash = failure
         else:

@@ -1,13 +1,11 @@
 """The live tree with an input line beneath it, from which a person steers any task."""
 
 import functools
-import os
-import signal
 import sys
-import time
 from collections.abc import Callable
 
 from prompt_toolkit.formatted_text import ANSI
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -16,17 +14,14 @@ from kedi_actors.cli import escapes, terminal, tree
 from kedi_actors.cli.board import Run
 from kedi_actors.cli.controls import Controls
 from kedi_actors.cli.keyboard import MOST_ROWS, InputLine
-from kedi_actors.cli.printer import TICK_SECONDS, Printer
-from kedi_actors.cli.prompt import Question
+from kedi_actors.cli.printer import Printer
+from kedi_actors.cli.prompt import WITHDRAWN, Question
 from kedi_actors.cli.views import TreeView
 from kedi_actors.observe.events import AgentEvent, AgentInputEvent
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.session import Session
 from kedi_actors.runtime.state import RuntimeStatistics
 from kedi_actors.text import labelled
-
-LINGER_SECONDS = 5
-"""How long the exit waits for the next key of an unfinished line, which the shell would get."""
 
 
 class SteeringView(TreeView):
@@ -46,12 +41,15 @@ class SteeringView(TreeView):
         """Whether the person chose it. Otherwise it moves on when its task ends."""
         self._doomed: Run | None = None
         """The task for which ^X has been pressed once."""
-        self._questions: list[Question] = []
+        self._question: Question | None = None
+        self._set_aside = False
+        """Whether the person has left that question, to steer."""
         self._awaited: dict[str, str] = {}
         """The task for each message typed here whose fate isn't known yet."""
         self._fates: dict[str, str] = {}
-        self._typed_at = 0.0
-        self._finished = self._suspending = self._input_ended = False
+        self._finished = self._ended_in_mid_line = False
+        self._suspending = self._input_ended = False
+        self._prompt.ways_out |= {"tab": self._pick_asker, "c-z": self._suspend}
         line.buffer.on_text_changed += self._typed
         line.bind("up", lambda: self._move(-1))
         line.bind("down", lambda: self._move(1))
@@ -60,6 +58,7 @@ class SteeringView(TreeView):
         line.bind("c-o", self._wrap_up)
         line.bind("c-x", self._cancel)
         line.bind("c-t", self._open_transcript)
+        line.bind("tab", self._return_to_question)
         line.bind("c-z", self._suspend)
         line.bind("c-s", lambda: None)  # It would begin a search, of a history that isn't kept.
 
@@ -72,8 +71,7 @@ class SteeringView(TreeView):
                 self._interact(lambda: self._poll(printer, statistics))
             if self._suspending:
                 self._suspending = False
-                os.kill(0, signal.SIGTSTP)
-                time.sleep(TICK_SECONDS)  # Another thread may take the signal, a moment later.
+                terminal.suspend()
         if unsent := self._line.buffer.text.strip():
             self._say(labelled("not sent", unsent))
 
@@ -84,10 +82,11 @@ class SteeringView(TreeView):
             self._report_fate(event.message_id)
 
     def ask(self, question: Question) -> None:
-        if self._line.app.is_running:
-            self._questions.append(question)
-        else:
+        if self._input_ended:
             super().ask(question)
+        else:
+            self._forget_withdrawn()
+            self._question = question
 
     def pause(self) -> None:
         if self._line.app.is_running:
@@ -102,8 +101,17 @@ class SteeringView(TreeView):
             self._line.run(poll)
         except EOFError:
             self._end_input()
-        while self._questions and not self._suspending:
-            self.ask(self._questions.pop(0))
+        if (question := self._question) and not self._suspending:
+            self.pause()
+            self._set_aside = not self._prompt.ask(question)
+            self._question = question if self._set_aside else None
+            self._line.buffer.insert_text(self._prompt.unfinished)
+
+    def _forget_withdrawn(self) -> None:
+        if self._question and self._question.withdrawn:
+            if self._set_aside:
+                self._say(WITHDRAWN)
+            self._question, self._set_aside = None, False
 
     def _end_input(self) -> None:
         self._input_ended = True
@@ -113,14 +121,14 @@ class SteeringView(TreeView):
         if printer.catch_up() or any(run.live for run in self._board.runs.values()):
             self._refresh(statistics())
             line.app.invalidate()
-        self._questions = [question for question in self._questions if not question.withdrawn]
+        self._forget_withdrawn()
         # Whatever took the keyboard in mid-line would get the rest of that line: a question as
         # its answer, or the shell as a command.
+        self._ended_in_mid_line |= self._finished and bool(line.buffer.text)
         if printer.done:
-            idle = time.monotonic() - self._typed_at > LINGER_SECONDS
-            if idle or self.hurried or not line.buffer.text:
+            if self.hurried or not self._ended_in_mid_line:
                 line.leave()
-        elif self._questions and not line.buffer.text:
+        elif self._question and not (self._set_aside or line.buffer.text):
             line.leave()
 
     def _refresh(self, statistics: RuntimeStatistics) -> None:
@@ -133,7 +141,9 @@ class SteeringView(TreeView):
 
     def _above(self) -> ANSI:
         options = self._console.options
-        room = options.size.height - self._below_lines().count("\n") - MOST_ROWS - 1
+        typed = (self._label() + self._line.buffer.text).split("\n")
+        rows = min(sum(cell_len(each) // options.size.width + 1 for each in typed), MOST_ROWS)
+        room = options.size.height - self._below_lines().count("\n") - rows
         options.size = options.size._replace(height=max(room, 3))
         runs = () if self._finished else self._board.runs.values()
         return self._ansi(tree.draw(runs, options, self._picked))
@@ -148,10 +158,12 @@ class SteeringView(TreeView):
         hints = self.KEYS
         if self._finished:
             hints = ("The program has ended.", "Press Enter to leave.")
-        elif self._questions:
-            hints = ("A call needs approval.", "Send or clear this line to see it.")
         elif self._doomed:
-            hints = ("Press ^X again to cancel", self._name(self._doomed))
+            hints = ("Press ^X again to cancel",)
+        elif self._set_aside:
+            hints = ("A call needs approval.", "Tab see it", *hints)
+        elif self._question:
+            hints = ("A call needs approval.", "Send or clear this line to see it.")
         lines = [hints[0]]
         for hint in hints[1:]:
             fits = len(lines[-1]) + 2 + len(hint) < self._console.width
@@ -180,7 +192,15 @@ class SteeringView(TreeView):
         return {run: handles[run] for run in drawn if run in handles}
 
     def _typed(self, _: object) -> None:
-        self._typed_at, self._doomed = time.monotonic(), None
+        self._doomed = None
+
+    def _pick_asker(self) -> None:
+        run_id = self._question.request.run_id if self._question else ""
+        if asker := self._board.runs.get(run_id) or self._board.turns.get(run_id):
+            self._picked, self._pinned, self._doomed = asker, False, None
+
+    def _return_to_question(self) -> None:
+        self._set_aside = False
 
     def _move(self, step: int) -> None:
         if runs := list(self._targets()):
@@ -227,7 +247,7 @@ class SteeringView(TreeView):
             self._say(f"cancel {name}")
             self._controls.do(
                 handle.stop if isinstance(handle, Session) else handle.cancel,
-                lambda did: self._say(f"  {name}: {'cancelled' if did else 'had already ended'}"),
+                lambda did: self._say(f"  {name}: {'cancelled' if did else 'was not running'}"),
                 self.warning,
             )
 

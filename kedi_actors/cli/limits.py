@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+from kedi_actors.errors import BudgetExceeded, KediError, SubagentTimeout
 from kedi_actors.lang.program import Program
 from kedi_actors.policy.limits import (
     MAX_REQUESTS,
@@ -13,6 +14,14 @@ from kedi_actors.policy.limits import (
     RunBudget,
     SubagentUsageLimits,
 )
+
+OPTIONS = {
+    "(request_limit=": "--max-requests",
+    "(tool_calls_limit=": "--max-requests",
+    "(cost_usd=": "--max-cost",
+    "passed its deadline": "--timeout",
+}
+"""By the words with which an error names the limit."""
 
 
 @attrs.frozen
@@ -45,3 +54,12 @@ class Limits:
                 profile.as_root = attrs.evolve(profile.as_root, limits=limits)
             if self.seconds:
                 profile.as_root = attrs.evolve(profile.as_root, timeout=self.seconds)
+
+
+def explained(error: KediError) -> str:
+    """With its notes and the option for its limit, since the runtime's own advice is for Python."""
+    lines = [str(error), *getattr(error, "__notes__", ())]
+    if isinstance(error, BudgetExceeded | SubagentTimeout):
+        named = (option for words, option in OPTIONS.items() if words in lines[0])
+        lines[1:1] = [f"This command's option for that is {option}." for option in named]
+    return "\n".join(lines)

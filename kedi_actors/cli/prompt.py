@@ -3,7 +3,9 @@
 Only a line typed after a question has appeared can answer it.
 """
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import attrs
@@ -20,6 +22,7 @@ ANSWERS: dict[str, Answer] = {
     **dict.fromkeys(["a", "always"], "always"),
     **dict.fromkeys(["n", "no"], "deny"),
 }
+WITHDRAWN = "Withdrawn: that call was redirected or cancelled, and won't run."
 
 
 @attrs.define(eq=False)
@@ -35,53 +38,75 @@ class _Withdrawn(Exception):
     pass
 
 
+class _SetAside(Exception):
+    pass
+
+
 class Prompt:
     def __init__(self) -> None:
-        self._late_answer_possible = False
+        self.ways_out: dict[str, Callable[[], object]] = {}
+        """The keys that set a question aside, each with what else it does."""
+        self.unfinished = ""
+        """What was on the line when the last question was set aside or withdrawn."""
+        self._unanswered: Question | None = None
+        """The last one shown, for which an answer may still be on its way."""
 
-    def ask(self, question: Question) -> None:
-        """Block until the question is answered or withdrawn."""
+    def ask(self, question: Question) -> bool:
+        """Block until it is answered, withdrawn or set aside. Returns whether it is closed."""
+        self.unfinished = ""
         if question.withdrawn:
-            return
+            return True
         try:
             question.answer = self._converse(question)
+        except _SetAside:
+            return False
         except EOFError:
-            self._late_answer_possible = False
+            self._unanswered = None
             _say("Denied, as the input ended.")
         except _Withdrawn:
-            _say("Withdrawn: that call was redirected or cancelled, and won't run.")
+            _say(WITHDRAWN)
         terminal.discard_input()
         question.answered.set()
+        return True
 
     def _converse(self, question: Question) -> Answer:
-        if self._late_answer_possible:
+        if self._unanswered not in (None, question):
             # No delay is long enough for someone still reading the last one, so this takes a line.
-            _read("Another call needs approval. Press Enter to see it. ", question)
-        self._late_answer_possible = True
+            self._read("Another call needs approval. Press Enter to see it. ", question)
+        self._unanswered = question
         whole = False
         while True:
-            _say(wording.question(question.request, Console(stderr=True).options, whole))
-            while (typed := _read("Allow? [y/a/n] ", question)) not in (*ANSWERS, "v"):
+            options = Console(stderr=True).options
+            _say(wording.question(question.request, options, whole, bool(self.ways_out)))
+            while (typed := self._read("Allow? [y/a/n] ", question)) not in (*ANSWERS, "v"):
                 _say("Type y, a or n, and then Enter.")
             if typed in ANSWERS:
-                self._late_answer_possible = False
+                self._unanswered = None
                 return ANSWERS[typed]
             whole = True
+
+    def _read(self, prompt: str, question: Question) -> str:
+        from kedi_actors.cli.keyboard import InputLine  # Slow to load, and most runs ask nothing.
+
+        def abandon(why: Exception) -> None:
+            self.unfinished = line.buffer.text
+            line.leave(why)
+
+        def leave_by(key: str) -> None:
+            self.ways_out[key]()
+            abandon(_SetAside())
+
+        line = InputLine(prompt)
+        line.bind("enter", line.leave)
+        line.bind("c-d", lambda: line.leave(EOFError()))
+        for key in self.ways_out:
+            line.bind(key, functools.partial(leave_by, key))
+        terminal.discard_input()
+        line.run(lambda: abandon(_Withdrawn()) if question.withdrawn else None)
+        if question.withdrawn:
+            raise _Withdrawn
+        return line.buffer.text.strip().lower()
 
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def _read(prompt: str, question: Question) -> str:
-    from kedi_actors.cli.keyboard import InputLine  # Slow to load, and most runs ask nothing.
-
-    line = InputLine(prompt)
-    line.bind("enter", line.leave)
-    line.bind("c-d", lambda: line.leave(EOFError()))
-    line.bind("c-z", line.app.suspend_to_background)
-    terminal.discard_input()
-    line.run(lambda: line.leave() if question.withdrawn else None)
-    if question.withdrawn:
-        raise _Withdrawn
-    return line.buffer.text.strip().lower()

@@ -1,8 +1,10 @@
 """Whether the terminal is ours to read, and giving it back with nothing typed left in it."""
 
 import os
+import signal
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -34,6 +36,12 @@ def is_in_a_pipeline() -> bool:
 def discard_input() -> None:
     with suppress(termios.error):  # If the terminal has gone, so has its input.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def suspend() -> None:
+    """What Ctrl-Z does, when the terminal isn't doing that itself."""
+    os.kill(0, signal.SIGTSTP)
+    time.sleep(0.1)  # Another thread may take the signal, a moment later.
 
 
 @contextmanager

@@ -12,7 +12,7 @@ FEWEST_LINES = 3
 """An argument's first line, the mark and its last line."""
 
 
-def question(request: ApprovalRequest, options: ConsoleOptions, whole: bool) -> str:
+def question(request: ApprovalRequest, options: ConsoleOptions, whole: bool, steers: bool) -> str:
     """All that comes before the prompt. With `whole`, nothing is left out, whatever its height."""
     width = max(options.size.width - 1, 20)
     tool, path = escapes.line(request.tool_name), escapes.line(" > ".join(request.path))
@@ -21,7 +21,7 @@ def question(request: ApprovalRequest, options: ConsoleOptions, whole: bool) -> 
         "y: allow this one call",
         f"a: allow every {request.risk} call of {tool} by {path},",
         "   with any arguments, until this command exits",
-        "n: deny this call",
+        "n: deny this call" + ("      Tab: leave it waiting, and steer" if steers else ""),
     ]
     ours = sum(len(chop_cells(line, width)) for line in [heading, *choices])
     room = max(options.size.height - ours - 3, FEWEST_LINES + 1)

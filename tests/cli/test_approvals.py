@@ -10,7 +10,7 @@ import pytest
 from tests.cli.terminal import Terminal
 from tests.cli.tools import NASTY
 from tests.mcp.fixtures import SCRIPT
-from tests.model_server import Call, Hold
+from tests.model_server import Call, Hold, Status
 
 LAUNCHER = (sys.executable, str(Path(__file__).with_name("launcher.py")))
 ASKED = "Allow? [y/a/n]"
@@ -95,7 +95,7 @@ def test_parallel_calls_are_asked_in_turn_and_typing_ahead_answers_none(program,
     server.script("You work", first := Hold(both), last := Hold())
 
     with Terminal("run", program(PROFILES, AWAIT), command=LAUNCHER, rows=40) as terminal:
-        terminal.until("worker", "running")
+        terminal.until("job>")
         terminal.type(b"a\nokay")
         terminal.until("job> okay")
         first.release()
@@ -105,7 +105,8 @@ def test_parallel_calls_are_asked_in_turn_and_typing_ahead_answers_none(program,
         terminal.type(b"\x15")
         terminal.prompted(ASKED)
         [asked] = [line for line in terminal.lines if '"path"' in line]
-        assert not terminal.screen.cursor.hidden
+        while terminal.screen.cursor.hidden:
+            assert terminal.read()
         allowed, denied = ("one", "two") if "one" in asked else ("two", "one")
         answer(terminal, b"y\ny\ny")
         terminal.until(f'"{denied}"')
@@ -134,6 +135,67 @@ def test_a_late_answer_to_a_withdrawn_question_approves_nothing(program, server,
         assert terminal.wait() == 0
 
     assert calls() == []
+
+
+def test_tab_leaves_a_question_waiting_while_its_task_is_steered(program, server, calls):
+    steps = [Call("erase", path=path) for path in ("one", "two", "three")]
+    worker = server.script("You work", *steps, "Done.")
+    server.script("You differ", sibling := Hold())
+    side, _, await_side = OTHER.rpartition("\n")
+    source = program(PROFILES.replace("> task", f"{side}\n> task"), AWAIT, await_side)
+
+    with Terminal("run", source, command=LAUNCHER, rows=60) as terminal:
+        terminal.until("Tab: leave it waiting")
+        answer(terminal, b"\t")
+        terminal.until("Tab see it")
+        terminal.type(b"y\r")  # It goes to the task that asked, and answers nothing.
+        terminal.until("job: queued")
+        assert calls() == []
+        terminal.type(b"\t")
+        answer(terminal, b"y\r")
+        terminal.until('"two"')
+        answer(terminal, b"Not that.\t")
+        terminal.until("job> Not that.")
+        terminal.type(b"\x12")
+        terminal.until("Withdrawn")
+        terminal.prompted("Another call needs approval. Press Enter to see it.")
+        terminal.type(b"y\r")
+        answer(terminal, b"n\r")
+        sibling.release()
+        assert terminal.wait() == 0
+
+    assert calls() == ["erase one"] and "Not that." in worker.requests[-1].text
+
+
+def test_escape_at_a_question_stops_a_chats_turn(program, server, calls):
+    server.script("You work", Call("erase", path="a"))
+    source = program(PROFILES.partition("> profile: other")[0])
+
+    with Terminal("chat", source, command=LAUNCHER) as terminal:
+        terminal.type(b"Begin.\r")
+        answer(terminal, b"\x1b")
+        terminal.until("Withdrawn")
+        terminal.until("worker", "idle")
+        terminal.type(b"\x04")
+        assert terminal.wait() == 0
+
+    assert calls() == []
+
+
+def test_an_answer_cut_short_by_the_programs_end_keeps_the_keyboard(program, server, calls):
+    server.script("You work", Call("erase", path="a"))
+    server.script("You differ", sibling := Hold(Status(400)))
+
+    with Terminal("run", program(PROFILES, OTHER, AWAIT), command=LAUNCHER) as terminal:
+        terminal.prompted(ASKED)
+        terminal.type(b"ye")
+        terminal.prompted(f"{ASKED} ye")
+        sibling.release()
+        terminal.until("The program has ended.")
+        terminal.type(b"s\r")
+        assert terminal.wait() == 1
+
+    assert terminal.lines[-1] == "not sent: yes" and calls() == []
 
 
 def test_ctrl_c_at_a_question_tears_down_and_asks_no_more(program, server, calls):

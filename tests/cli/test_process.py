@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 
 from tests.cli.terminal import COMMAND, Terminal
 from tests.cli.tools import NASTY, TEAM
@@ -28,12 +29,13 @@ def words(lines):
 
 def test_the_live_tree_follows_the_runs_and_ctrl_c_tears_them_down(program, server):
     server.script("You lead", [f"Asking.{NASTY}", DELEGATE])
-    server.script("You help", Hold())
+    server.script("You help", hold := Hold())
 
     with Terminal("run", program(TEAM), columns=110) as terminal:
         terminal.until("helper", "running", "model", " 1 ")
         terminal.until("lead", "running", "tool delegate_task", " 15")
         terminal.until(r'"Asking.[red]x[/] :smile: \x1b[2J')
+        trio.run(hold.reached)
         terminal.type(b"\x03")
         assert terminal.wait() == 130
 

@@ -2,7 +2,7 @@
 
 import sys
 
-import pytest
+import trio
 
 from tests.cli.terminal import COMMAND, Terminal
 from tests.cli.tools import DEMO, NASTY, TEAM
@@ -29,6 +29,13 @@ def test_the_first_example_is_redirected_in_mid_tool():
         terminal.until("public (writer)", "completed")
         terminal.until("internal (writer)", "completed")
         terminal.until("^R redirect")
+        # Only from there can the tree be erased after the terminal has rewrapped its lines.
+        while "STATE" not in terminal.screen.display[terminal.screen.cursor.y]:
+            assert terminal.read()
+        terminal.resize(40, 8)
+        terminal.until("> ├─ cause", "…", "tool search")
+        terminal.resize(80, 24)
+        terminal.until("cause (investigator)", "tool search_logs")
         terminal.type(b"Look at DNS" + REDIRECT)
         assert terminal.wait() == 0
 
@@ -49,15 +56,17 @@ def test_the_first_example_ends_by_itself(command, tmp_path):
 
 def test_a_descendant_is_steered_and_nothing_typed_reaches_the_shell(program, server):
     lead = server.script("You lead", [NASTY, DELEGATE], last := Hold("Done."))
-    helper = server.script("You help", Hold(), Hold())
+    helper = server.script("You help", first := Hold(), second := Hold())
     shell = sys.executable, "-c", SHELL, COMMAND
 
     with Terminal("run", program(TEAM), command=shell, rows=50, NO_COLOR="1") as terminal:
         terminal.until("helper", "running", "model", " 1 ")
+        trio.run(first.reached)
         terminal.type(DOWN + b"Go deeper.\r")
         terminal.until("helper: queued, revision 0")
         terminal.type(b"Go left." + REDIRECT)
         terminal.until("helper", "running", "model", " 2 ")
+        trio.run(second.reached)
         terminal.type(TRANSCRIPT)
         terminal.until("transcript of helper")
         terminal.until("Dig.")
@@ -78,7 +87,9 @@ def test_a_descendant_is_steered_and_nothing_typed_reaches_the_shell(program, se
         terminal.until("helper> echo")
         last.release()
         terminal.until("The program has ended.")
-        terminal.type(b"oops\rmore")
+        terminal.type(b"\x15" + UP)  # Clearing the line doesn't give the keyboard up.
+        terminal.until("job>")
+        terminal.type(b"echo oops\rmore")
         assert terminal.wait() == 0
 
     shown = "".join(terminal.screen.display)
@@ -94,7 +105,7 @@ def test_a_descendant_is_steered_and_nothing_typed_reaches_the_shell(program, se
 def test_a_chat_streams_and_is_steered_and_stopped(program, server):
     long = " ".join(f"word{n}" for n in range(40))
     lead = server.script("You lead", f"{long} {NASTY}", DELEGATE, "Back again.")
-    server.script("You help", Hold())
+    server.script("You help", helping := Hold())
     source = program(TEAM.partition("> profile: boss")[0])
 
     with Terminal("chat", source, "--max-requests", 4, rows=50) as terminal:
@@ -105,6 +116,7 @@ def test_a_chat_streams_and_is_steered_and_stopped(program, server):
         assert " ".join(rows).startswith(rf"{long} [red]x[/] :smile: \x1b[2J")
         terminal.type(b"Ask for help.\r")
         terminal.until("helper", "running", "model", " 1 ")
+        trio.run(helping.reached)
         terminal.type(b"Be quick.\r")
         terminal.until("lead: queued")
         terminal.type(ESCAPE)
@@ -125,27 +137,3 @@ def test_chat_refuses_a_pipe(command):
     done = command("chat", DEMO)
 
     assert done.exit_code == 2 and "needs a terminal" in done.stderr
-
-
-@pytest.mark.parametrize(("flags", "status"), [([], 1), (["--max-requests", 20], 0)])
-def test_max_requests_raises_a_tasks_default(command, program, server, flags, status):
-    server.script("You lead", *[[Call("list_subagents"), Call("list_subagents")]] * 9, "Done.")
-
-    assert command("run", program(TEAM), *flags).exit_code == status
-
-
-@pytest.mark.parametrize(
-    ("flags", "status", "said"),
-    [
-        (["--timeout", 0.5], 1, "Raise --timeout"),
-        (["--max-cost", 1], 2, "no known price"),
-        (["--max-cost", "nan"], 2, "above 0"),
-        (["--timeout", 0], 2, "above 0"),
-    ],
-)
-def test_limits_on_time_and_cost_bind_or_are_refused(command, program, server, flags, status, said):
-    server.script("You lead", Hold())
-
-    done = command("run", program(TEAM), *flags)
-
-    assert done.exit_code == status and said in done.stderr

@@ -13,7 +13,7 @@ from tests.cli.tools import NASTY
 def question(arguments, columns=80, rows=24, encoding="utf-8", whole=False):
     console = Console(file=io.TextIOWrapper(io.BytesIO(), encoding), width=columns, height=rows)
     request = ApprovalRequest("erase", arguments, "mutating", "run_1", ("boss", "worker"))
-    return wording.question(request, console.options, whole).splitlines()
+    return wording.question(request, console.options, whole, steers=True).splitlines()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
