@@ -14,11 +14,12 @@ import pytest
 import trio
 
 from kedi_actors import detached
+from kedi_actors.bridge import tracker
 from kedi_actors.processes.commands import Commands, is_alive
+from kedi_actors.testing import call
+from tests.actors.tools import worker
 from tests.programs import run_program
 from tests.stops.hosts import Host, in_thread, on_asyncio, on_trio, until
-
-SHORT = {"cleanup_timeout": 0.5}
 
 
 async def with_asyncio_shell(command):
@@ -115,7 +116,33 @@ def test_a_def_tool_is_waited_for_with_its_command(host, tmp_path):
     assert "built" in host.redirected(build, (tmp_path / "on").exists)[1]
 
 
-def test_at_the_bound_a_def_tools_commands_are_ended_and_the_model_is_told(host, sleepers):
+@pytest.fixture
+def redirect_past_the_bound(sleepers, mock_clock, monkeypatch):
+    """The clock stands still after the first bound, so a slow machine can't miss the second."""
+    monkeypatch.setattr(tracker, "GRACE_SECONDS", 600)  # The bound has to shorten it.
+
+    def until_started():
+        while not sleepers.alive():
+            time.sleep(0.002)
+
+    async def redirect(fn):
+        steps = call(fn.__name__), lambda request: f"{len(sleepers.alive())} alive"
+        runtime, model = worker(*steps, tools=[fn], cleanup_timeout=0.25, bridge="thread")
+        async with runtime.subagents() as agents:
+            job = await agents.start("worker", "Work.")
+            await trio.to_thread.run_sync(until_started, abandon_on_cancel=True)
+            await job.send("Change course.", interrupt=True)
+            mock_clock.jump(0.25)
+            result = await job.wait()
+        assert not runtime.statistics().stragglers
+        return result.output, model.requests[1].results[0].text
+
+    return redirect
+
+
+async def test_at_the_bound_a_def_tools_commands_are_ended_and_the_model_is_told(
+    sleepers, redirect_past_the_bound, mock_clock
+):
     @in_thread
     def build():
         subprocess.run(f"trap '' TERM; {sleepers.command}; true", shell=True)
@@ -123,18 +150,20 @@ def test_at_the_bound_a_def_tools_commands_are_ended_and_the_model_is_told(host,
             pool.submit(subprocess.run, sleepers.command, shell=True)
         return "built"
 
-    alive, result = host.redirected(build, sleepers.started(), sleepers.alive, cleanup_timeout=1)
-    assert alive == []
+    alive, result = await redirect_past_the_bound(build)
+    assert alive == "0 alive"
     assert result == "Its commands were ended by a stop: effects unknown. It then returned: built"
 
 
 @pytest.mark.parametrize("declare", [on_asyncio, on_trio])
-def test_at_the_bound_a_command_that_holds_up_an_async_tool_is_ended(sleepers, declare):
+async def test_at_the_bound_a_command_that_holds_up_an_async_tool_is_ended(
+    sleepers, declare, redirect_past_the_bound, mock_clock
+):
     @declare
     async def build():
         await anyio.to_thread.run_sync(subprocess.call, ["sh", "-c", sleepers.command])
 
-    assert Host("thread").redirected(build, sleepers.started(), sleepers.alive, **SHORT)[0] == []
+    assert (await redirect_past_the_bound(build))[0] == "0 alive"
 
 
 @pytest.mark.filterwarnings("ignore:subprocess .* is still running")
