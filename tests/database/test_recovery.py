@@ -56,6 +56,14 @@ async def test_a_finished_run_is_found_and_continued_by_another_worker(store):
             await agents.restore(first.run_id)
 
 
+async def test_a_holder_stores_steps_of_any_size_without_reading_first(store, monkeypatch):
+    bank, task = Bank(is_open=True), "Go. " * 1_000_000  # More than a socket takes at once.
+    profiles = boss("payer"), bank.payer()
+    monkeypatch.setattr(Tables, "write", None)
+    result = await worker(store, *profiles).run("boss", task, owner="ann")
+    assert (await recovered(worker(store, *profiles))).transcript == result.transcript
+
+
 async def test_a_call_is_committed_before_it_runs_and_never_run_again(store):
     bank = Bank()
     run_id = await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)

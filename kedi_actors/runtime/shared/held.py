@@ -167,6 +167,7 @@ class Held(Filed):
         if job := self.job:
             return self._of_run(job)
         self.deferred.clear()
+        self._children_from = None  # It holds their runs.
         session = self.open_session
         if session and (session.mailbox or (session.children and session.children.started)):
             return Unfinished(
