@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import attrs
 import trio
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher
 
@@ -62,7 +63,9 @@ class Harness:
 
     async def is_ready_for(self, turn: Turn, messages: Sequence[Message]) -> bool:
         """Whether `turn` can use it. Once it has made a request, all its earlier calls are over."""
-        if turn.run == self._first_turn.run and self.history.leads_to(messages):
+        # By value, since a worker gets a new copy of the tools with each turn.
+        is_same_run = attrs.asdict(turn.run) == attrs.asdict(self._first_turn.run)
+        if is_same_run and self.history.leads_to(messages):
             with trio.move_on_after(HANDOVER_SECONDS), suppress(trio.EndOfChannel):
                 await self._waiting_request()
                 return not self._stopping

@@ -1,7 +1,9 @@
 """A redirect keeps Claude Code's process if nothing of the old attempt can be left in it."""
 
+import copy
 import threading
 
+import attrs
 import psutil
 import pytest
 import trio
@@ -10,6 +12,7 @@ import trio.testing
 from kedi_actors import ApprovalDecision, current_run, tool
 from kedi_actors.adapter import Opaque, Prompt, ToolCall, ToolResult
 from kedi_actors.adapter import Reply as Recorded
+from kedi_adapters import ClaudeAdapter
 from kedi_adapters.claude import harness, shutdown
 from kedi_adapters.claude.session import History
 from tests.adapters.claude.processes import working_in
@@ -161,6 +164,27 @@ async def test_a_redirect_while_it_starts_loses_nothing(scenario, starts, monkey
         await job.wait()
     assert [order(each, TASK, REDIRECT) for each in script.requests] == [[TASK, REDIRECT]]
     assert len(starts) == 1
+
+
+@pytest.mark.parametrize(("suffix", "processes"), [("", 1), (" Be brief.", 2)])
+async def test_a_copy_of_the_run_keeps_the_process_but_new_instructions_do_not(
+    scenario, starts, monkeypatch, suffix, processes
+):
+    thinking, run = Hold(), ClaudeAdapter.run
+
+    async def as_in_a_worker(self, turn):
+        instructions = turn.run.instructions.replace("coder.", "coder." + suffix * len(starts))
+        turn.run = attrs.evolve(copy.deepcopy(turn.run), instructions=instructions)
+        await run(self, turn)
+
+    monkeypatch.setattr(ClaudeAdapter, "run", as_in_a_worker)
+    script = scenario.profile("coder", thinking, "Fine.", tools=Tools().all)
+    async with scenario.running("coder") as job:
+        await thinking.reached()
+        await job.send(REDIRECT, interrupt=True)
+        await job.wait()
+    assert f"You are the coder.{suffix}" in script.requests[1].system
+    assert len(starts) == processes
 
 
 @pytest.mark.parametrize("dies", [False, True], ids=["hung", "dead"])
