@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import trio.testing
+from hypothesis import HealthCheck, settings
 
 from tests.hangs import pytest_timeout_set_timer  # noqa: F401 (a hook)
 from tests.model_server import ModelServer
@@ -17,6 +18,9 @@ QUIET = {
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
+
+settings.register_profile("any_speed", suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("any_speed")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -31,10 +31,10 @@ class Postgres:
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
         if self._as:
             shutil.chown(self.folder, "nobody")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
         options = ["--username=kedi", "--pwfile=password", "--auth=password", "--no-sync"]
         self._run("initdb", *options, "--encoding=UTF8", "--no-locale").wait()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
         self.start()
         return self
 
