@@ -16,7 +16,7 @@ from kedi_actors.policy.budgets import Account
 from kedi_actors.policy.prices import ModelName
 from kedi_actors.schemas import Output
 from kedi_actors.transcript import RESULT_TOOL, Notice
-from kedi_actors.transcript.rendering import digest
+from kedi_actors.transcript.rendering import Renderer, digest
 
 _RESULT_TOOL_DESCRIPTION = "Give your final result. Call this alone, once all other work is done."
 
@@ -87,6 +87,7 @@ class RunContext:
     stream: TextStream | None
     began_at: int = 0
     """How many entries the conversation had."""
+    renderer: Renderer = attrs.Factory(Renderer)
     had_slot: bool = False
     wrap_up_asked: bool = False
     wrap_up_notice: Notice | None = None

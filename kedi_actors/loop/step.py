@@ -35,10 +35,9 @@ from kedi_actors.transcript import (
     Tokens,
     ToolCall,
     ToolResult,
-    render,
 )
 from kedi_actors.transcript.compaction import size
-from kedi_actors.transcript.rendering import RESULT_BYTES, with_input_apart, without_attachments
+from kedi_actors.transcript.rendering import RESULT_BYTES, with_input_apart
 
 REPAIRS = 2
 MALFORMED_CALLS = 2
@@ -109,11 +108,14 @@ class RequestStep:
         if run.window and conversation.has_grown and self.estimated_tokens() > FULL * run.window:
             self.needs_room = True
             self._start_over()
-        entries = [*conversation.entries, *waiting]
         takes_them = run.connection.capabilities.supports_attachments
-        if refused := conversation.attachments_from if takes_them else len(entries):
-            entries[:refused] = map(without_attachments, entries[:refused])
-        messages = render(entries, run.connection.format, offer.digest)
+        messages = run.renderer.render(
+            conversation.entries,
+            waiting,
+            run.connection.format,
+            offer.digest,
+            conversation.attachments_from if takes_them else None,
+        )
         self._messages = (
             with_input_apart(messages) if run.connection.needs_input_apart else messages
         )

@@ -76,13 +76,23 @@ Message: TypeAlias = Prompt | Reply
 
 def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tuple[Message, ...]:
     """The messages for an adapter of this `format`, in a request with this `context`."""
+    return _render(entries, format, context)[0]
+
+
+def _render(
+    entries: Sequence[Entry], format: str, context: str
+) -> tuple[tuple[Message, ...], int, int]:
+    """Also how many messages come before the last reply that follows a prompt, and how many
+    entries there are from that reply on. Both are 0 if there is none.
+    """
+    settled = unsettled = 0
     if Compaction in map(type, entries):
         entries = compacted(entries)
     outcomes = {entry.call_id: entry for entry in entries if type(entry) is ToolResult}
     messages: list[Message] = []
     results: tuple[ToolResult, ...] = ()
     inputs: list[Input | Notice] = []
-    for entry in entries:
+    for index, entry in enumerate(entries):
         if isinstance(entry, ToolResult | Compaction):
             continue
         if not isinstance(entry, Reply):
@@ -96,6 +106,8 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
             reply = _NO_ANSWER  # Or the request would look like the one that got no answer.
         if results or inputs:
             messages.append(Prompt(results, tuple(inputs)))
+            if reply is not _NO_ANSWER:
+                settled, unsettled = len(messages), len(entries) - index
         elif not messages:  # As in a slice of a transcript.
             messages.append(Prompt(inputs=(_NO_START,)))
         elif isinstance(last := messages.pop(), Reply):
@@ -104,7 +116,56 @@ def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tup
         results, inputs = answers, []
     if results or inputs:
         messages.append(Prompt(results, tuple(inputs)))
-    return tuple(messages)
+    return tuple(messages), settled, unsettled
+
+
+@attrs.define(eq=False)
+class Renderer:
+    """`render` for a transcript that grows, at a cost that doesn't.
+
+    The messages before the last reply are kept, and given again as the same objects.
+    """
+
+    _terms: tuple[str, str, int | None] | None = None
+    _settled: tuple[Message, ...] = ()
+    _start: int = 0
+    """The first entry that isn't among those."""
+
+    def render(
+        self,
+        entries: Sequence[Entry],
+        waiting: Sequence[Input | Notice],
+        format: str,
+        context: str,
+        attachments_from: int | None,
+    ) -> tuple[Message, ...]:
+        """`waiting` follows, for this once. With None, all attachments are left out."""
+        terms = format, context, attachments_from
+        if terms != self._terms or _changes_the_past(entries[self._start :]):
+            self._terms, self._settled, self._start = terms, (), 0
+        rest = [*entries[self._start :], *waiting]
+        refused = len(rest) if attachments_from is None else attachments_from - self._start
+        if refused > 0:
+            rest[:refused] = map(without_attachments, rest[:refused])
+        messages, settled, unsettled = _render(rest, format, context)
+        if self._settled:  # These take the place of the notice that the start is left out.
+            messages, settled = self._settled + messages[1:], settled + len(self._settled) - 1
+        if unsettled:
+            self._settled, self._start = messages[:settled], len(entries) + len(waiting) - unsettled
+        return messages
+
+
+def _changes_the_past(entries: Iterable[Entry]) -> bool:
+    """A compaction does, and so does the late result of an earlier call."""
+    calls = set()
+    for entry in entries:
+        if type(entry) is Reply:
+            calls |= {call.id for call in entry.calls}
+        elif type(entry) is Compaction or (
+            type(entry) is ToolResult and entry.call_id not in calls
+        ):
+            return True
+    return False
 
 
 def without_attachments(entry: E) -> E:

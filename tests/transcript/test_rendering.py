@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kedi_actors.transcript import (
+    Attachment,
+    Compaction,
     Input,
     Notice,
     Opaque,
@@ -18,7 +20,12 @@ from kedi_actors.transcript import (
     Transcript,
     render,
 )
-from kedi_actors.transcript.rendering import RESULT_BYTES, with_distinct_ids
+from kedi_actors.transcript.rendering import (
+    RESULT_BYTES,
+    Renderer,
+    with_distinct_ids,
+    without_attachments,
+)
 
 THOUGHT = Opaque({"signature": "abc"})
 
@@ -134,3 +141,49 @@ def test_any_transcript_renders_as_a_history_that_providers_accept(steps):
         for call in message.calls:
             assert re.fullmatch(r"[\w-]{1,64}", call.name, re.ASCII) and call.id.encode()
             assert isinstance(json.loads(call.arguments_json, parse_constant=int), dict)
+
+
+growth = st.one_of(
+    steps,
+    st.just(Reply([ToolCall("1", "look")])),
+    st.just(Input("See.", attachments=(Attachment(b"\x89PNG\r\n\x1a\n", "image/png"),))),
+    st.builds(Compaction, st.integers(0, 3), st.just(1), st.sampled_from([None, "Notes."])),
+    st.integers(0, 3),  # A result for the call that many back.
+)
+asks = st.tuples(
+    st.lists(growth, max_size=4),
+    st.lists(st.builds(Input, words), max_size=1),
+    st.sampled_from(["", "", "", "", "other"]),
+    st.sampled_from([0, 0, 0, 0, 3, None]),
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(asks, min_size=3, max_size=8))
+def test_rendering_a_transcript_as_it_grows_gives_the_same_as_rendering_it_whole(asks):
+    renderer, entries, ids = Renderer(), [], []
+    for steps, waiting, context, attachments_from in asks:
+        for step in steps:
+            if isinstance(step, Reply):
+                step = with_distinct_ids(step, ids)
+                ids += [call.id for call in step.calls]
+            if not isinstance(step, str | int):
+                entries.append(step)
+            elif len(ids) > (back := step if isinstance(step, int) else 0):
+                entries.append(ToolResult(ids[-1 - back], f"Result {len(entries)}."))
+        whole = [*entries, *waiting]
+        whole[:attachments_from] = map(without_attachments, whole[:attachments_from])
+
+        rendered = renderer.render(entries, waiting, "", context, attachments_from)
+
+        assert rendered == render(whole, "", context)
+
+
+def test_the_earlier_messages_of_a_growing_transcript_are_not_rendered_again():
+    renderer, entries, seen = Renderer(), [Input("Go.")], {}
+    for step in range(50):
+        entries += [Reply([" ", ToolCall(f"c{step}", "look")]), ToolResult(f"c{step}", "Seen.")]
+        messages = renderer.render(entries, (), "", "", 0)
+
+        assert len([each for each in messages if id(each) not in seen]) <= 4
+        seen |= {id(each): each for each in messages}
