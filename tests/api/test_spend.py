@@ -120,3 +120,21 @@ def test_a_service_tier_has_its_own_price(tier, ratio):
 def test_a_cap_must_be_a_positive_number(cap):
     with pytest.raises(ProfileError, match="cost_usd must be"):
         RunBudget(cost_usd=cap)
+
+
+@pytest.mark.parametrize(
+    "model", [CHAT, MESSAGES, "anthropic:claude-sonnet-4-5", "perplexity:sonar"]
+)
+@pytest.mark.parametrize("used", [1000, 200_000, 200_001, 900_000])
+def test_a_cost_is_what_the_price_list_says_at_any_size(model, used):
+    name = ModelName.parse(model)
+    usage = genai_prices.Usage(
+        input_tokens=used,
+        output_tokens=50,
+        cache_read_tokens=300,
+        cache_write_tokens=200,
+        cache_write_1h_tokens=70,
+    )
+    listed = genai_prices.calc_price(usage, name.model, provider_id=name.provider).total_price
+
+    assert cost(name, Tokens(used, 50, 300, 200, 70)) == float(listed)
