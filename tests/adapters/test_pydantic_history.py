@@ -5,11 +5,12 @@ That would be untrue, and many chat templates refuse a system message in mid-con
 
 import json
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
-from kedi_actors.adapter import Reply
-from kedi_adapters.pydantic.messages import Responses
+from kedi_actors.adapter import Input, Prompt, Reply
+from kedi_adapters.pydantic.messages import Messages
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.conformance.fixtures import Scenario, Tools
 from tests.model_server import Call, Hold
@@ -56,9 +57,10 @@ async def test_no_request_says_that_an_invented_tool_is_gone(scenario):
     check_nothing_is_announced(script, requests=2)
 
 
-def test_a_reply_is_converted_once_and_forgotten_along_with_it():
-    convert, reply = Responses(), Reply("One.")
-    response = weakref.ref(convert(reply))
-    assert convert(reply) is response() and convert(Reply("Two.")).text == "Two."
-    del reply
-    assert response() is None
+def test_a_message_is_converted_once_and_forgotten_along_with_it():
+    convert, request = Messages(in_blocks=False), SimpleNamespace(instructions="")
+    request.messages = [Prompt(inputs=(Input("One."),)), Reply("Two."), Prompt()]
+    converted = [weakref.ref(each) for each in convert(request)]
+    assert all(made is kept() for made, kept in zip(convert(request), converted, strict=True))
+    del request
+    assert [kept() for kept in converted] == [None] * 3

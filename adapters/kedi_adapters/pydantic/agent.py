@@ -73,7 +73,7 @@ class AgentDriver:
     ) -> "AgentDriver":
         if isinstance(setup.model, ModelAdapter):
             setup = attrs.evolve(setup, model=Local(setup.model, await setup.model.open(setup)))
-        model = await open_model(setup, prefer_trio=False)
+        model = await open_model(setup, is_direct=False)
         processors = [ProcessHistory(each) for each in history_processors]
 
         # A toolset given to each run instead would cost every request four more task groups.

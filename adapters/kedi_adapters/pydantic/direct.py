@@ -11,31 +11,30 @@ from pydantic_ai.models import ModelRequestParameters
 
 from kedi_actors.adapter import RESULT_TOOL, Reply, Request, Setup
 from kedi_adapters.pydantic import sending
-from kedi_adapters.pydantic.messages import Responses, definition, to_messages, to_reply
+from kedi_adapters.pydantic.messages import Messages, definition, to_reply
 from kedi_adapters.pydantic.models import OpenModel, open_model
 from kedi_adapters.pydantic.unclosed import closing_http_generators
 
 
-@attrs.frozen
+@attrs.define(eq=False)
 class DirectDriver:
     _model: OpenModel
-    _responses: Responses = attrs.Factory(Responses)
+    _messages: Messages
+    _last_offer: tuple[object, ModelRequestParameters] | None = None
 
     @classmethod
     async def connect(cls, setup: Setup) -> "DirectDriver":
-        return cls(await open_model(setup, prefer_trio=True))
+        model = await open_model(setup, is_direct=True)
+        return cls(model, Messages(model.is_claude))
 
-    async def respond(self, request: Request) -> Reply:
-        return await self._model.side.run(partial(self._respond, request), "the model request")
+    def respond(self, request: Request) -> Awaitable[Reply]:
+        return self._model.side.run(partial(self._respond, request), "the model request")
 
     async def _respond(self, request: Request) -> Reply:
-        tools = [definition(tool) for tool in request.tools if tool.name != RESULT_TOOL]
-        instructions = [InstructionPart(request.instructions)] if request.instructions else []
-        offer = ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
         model = self._model
         options: dict[str, Any] = {
             "model_settings": model.settings,
-            "model_request_parameters": sending.completed(offer, request, model),
+            "model_request_parameters": self._offer(request),
         }
 
         def ask(messages: list[ModelMessage]) -> Awaitable[ModelResponse]:
@@ -44,5 +43,15 @@ class DirectDriver:
                 return closing_http_generators(sending.streamed(stream, on_text))
             return model_request(model.model, messages, **options)
 
-        messages = to_messages(request, model.is_claude, self._responses)
-        return to_reply(await sending.send(model, ask, messages))
+        return to_reply(await sending.send(model, ask, self._messages(request)))
+
+    def _offer(self, request: Request) -> ModelRequestParameters:
+        """The same object for as long as nothing changes, so that it's prepared once."""
+        # The tools are compared by identity, which holds while they are in the key.
+        wanted = id(request.tools), request.tools, request.instructions, request.must_call
+        if not self._last_offer or self._last_offer[0] != wanted:
+            tools = [definition(tool) for tool in request.tools if tool.name != RESULT_TOOL]
+            instructions = [InstructionPart(request.instructions)] if request.instructions else []
+            offer = ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
+            self._last_offer = wanted, sending.completed(offer, request, self._model)
+        return self._last_offer[1]

@@ -7,11 +7,12 @@ what the part holds itself. The first part of a reply also has the rest of the r
 
 import json
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
+import attrs
 from pydantic_ai.messages import (
     BinaryContent,
     ModelMessage,
@@ -28,6 +29,7 @@ from pydantic_ai.tools import ToolDefinition
 from kedi_actors.adapter import (
     Attachment,
     Finish,
+    Message,
     Opaque,
     Part,
     Prompt,
@@ -55,31 +57,42 @@ def definition(tool: ToolSpec) -> ToolDefinition:
     )
 
 
-class Responses:
-    """`to_response`, once for each reply. It's slow, and every request repeats all earlier ones."""
+@attrs.frozen
+class Messages:
+    """Converts each message once, since every request repeats all the earlier ones."""
 
-    def __init__(self) -> None:
-        self._made: dict[int, tuple[weakref.ref[Reply], ModelResponse]] = {}
+    _in_blocks: bool
+    _made: dict[int, tuple[ModelMessage, weakref.ref[Message]]] = attrs.Factory(dict)
 
-    def __call__(self, reply: Reply) -> ModelResponse:
-        made, key = self._made, id(reply)
-        if key not in made:  # It's dropped along with the reply, before its id can be used again.
-            made[key] = weakref.ref(reply, lambda _: made.pop(key)), to_response(reply)
-        return made[key][1]
+    def __call__(self, request: Request) -> list[ModelMessage]:
+        made = self._made
+        return _going_on(
+            request, [(made.get(id(each)) or self._make(each))[0] for each in request.messages]
+        )
+
+    def _make(self, message: Message) -> tuple[ModelMessage, weakref.ref[Message]]:
+        made, key = self._made, id(message)
+        # It's dropped along with the message, before that id can be used again.
+        made[key] = (
+            _convert(message, self._in_blocks),
+            weakref.ref(message, lambda _: made.pop(key)),
+        )
+        return made[key]
 
 
-def to_messages(
-    request: Request, in_blocks: bool, convert: Callable[[Reply], ModelResponse] | None = None
-) -> list[ModelMessage]:
-    convert = convert or to_response
-    messages = [
-        to_request(each, in_blocks) if isinstance(each, Prompt) else convert(each)
-        for each in request.messages
-    ]
+def to_messages(request: Request, in_blocks: bool) -> list[ModelMessage]:
+    return _going_on(request, [_convert(each, in_blocks) for each in request.messages])
+
+
+def _convert(message: Message, in_blocks: bool) -> ModelMessage:
+    return to_request(message, in_blocks) if isinstance(message, Prompt) else to_response(message)
+
+
+def _going_on(request: Request, messages: list[ModelMessage]) -> list[ModelMessage]:
     match messages:
         case [*_, ModelRequest() as asked, ModelResponse() as paused]:
             # `Agent` goes on with such a response under the instructions that it finds before it.
-            asked.instructions = request.instructions or None
+            messages[-2] = replace(asked, instructions=request.instructions or None)
             messages[-1] = replace(paused, state="suspended")
     return messages
 

@@ -19,13 +19,15 @@ from pydantic_ai.settings import ModelSettings
 from kedi_actors import ProfileError
 from kedi_actors.adapter import Setup, Side, event_loop, host_library
 from kedi_adapters.pydantic import bedrock
+from kedi_adapters.pydantic.connections import pool_singly
+from kedi_adapters.pydantic.shortcuts import preparing_once, with_shortcuts
 
 _first_used_on: weakref.WeakKeyDictionary[Provider[Any], weakref.ref[Side]]
 _first_used_on = weakref.WeakKeyDictionary()
 _building: weakref.WeakKeyDictionary[Side, trio.Lock] = weakref.WeakKeyDictionary()
 _names_that_need_asyncio: set[str] = set()
 
-_ON_TRIO = {
+_ON_KNOWN_CLIENTS = {
     *("anthropic", "cerebras", "cloudflare", "crusoe", "deepseek", "github_copilot", "ollama"),
     *("openai", "openrouter", "snowflake", "zai"),
 }
@@ -52,10 +54,16 @@ class OpenModel:
     """To be held around each request."""
 
     @classmethod
-    def of(cls, model: Model, side: Side, setup: Setup) -> "OpenModel":
+    def of(cls, model: Model, side: Side, setup: Setup, may_stand_in: bool) -> "OpenModel":
+        """`may_stand_in` says that no code of the user's will look for the very same object."""
         settings, inner = dict(setup.settings), list(_innermost(model))
-        if any(each.provider and "max_retries" not in each.unsupported_settings for each in inner):
-            settings["max_retries"] = 0  # The runtime retries, so that every try is counted.
+        # The runtime retries, so that every try is counted.
+        if quick := may_stand_in and _is_on_a_known_client(model) and with_shortcuts(model):
+            model, settings["max_retries"] = quick, None
+        elif any(m.provider and "max_retries" not in m.unsupported_settings for m in inner):
+            settings["max_retries"] = 0
+        if may_stand_in and model is inner[0] and _module_of(model):
+            model = preparing_once(model)
         if effort := settings.pop("effort", None):
             if not any(map(_thinks, inner)):  # Pydantic AI would drop the setting without a word.
                 raise ProfileError(
@@ -78,17 +86,17 @@ class OpenModel:
         )
 
 
-async def open_model(setup: Setup, *, prefer_trio: bool) -> OpenModel:
-    model = setup.model
-    prefer_trio = prefer_trio and setup.settings.get("openai_transport") != "websocket"
+async def open_model(setup: Setup, *, is_direct: bool) -> OpenModel:
+    model, over_http = setup.model, setup.settings.get("openai_transport") != "websocket"
+    prefer_trio = is_direct and over_http
     if isinstance(model, str) and not model.endswith(":"):
-        return OpenModel.of(*await _open_named(model, setup, prefer_trio), setup)
+        return OpenModel.of(*await _open_named(model, setup, prefer_trio), setup, over_http)
     if isinstance(model, Model):
         # Under asyncio, its client may already belong to the application's loop.
         on_trio = prefer_trio and host_library() == "trio" and _runs_on_trio(model)
         side = await event_loop("trio" if on_trio else "asyncio")
         await _borrow(model, side, setup.profile)
-        return OpenModel.of(model, side, setup)
+        return OpenModel.of(model, side, setup, prefer_trio)
     problem = "has no model" if model is None else f"has the model {model!r}, which can't be used"
     raise ProfileError(
         f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or "
@@ -111,7 +119,7 @@ async def _open_named(name: str, setup: Setup, prefer_trio: bool) -> tuple[Model
 async def _build(name: str, profile: str) -> Model:
     try:
         # It imports the provider's SDK. Abandoning that is harmless, as nothing is open yet.
-        return await trio.to_thread.run_sync(infer_model, name, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(_named, name, abandon_on_cancel=True)
     except Exception as error:  # Each provider's SDK has its own kind for a missing credential.
         # Pydantic AI's advice on going without a key is for its own `Agent`.
         cause = str(error).partition(" To try Pydantic AI")[0].rstrip(".?")
@@ -119,6 +127,13 @@ async def _build(name: str, profile: str) -> Model:
         raise ProfileError(
             f"Profile {profile!r} can't use the model {name!r}: {cause}. {remedy}"
         ) from error
+
+
+def _named(name: str) -> Model:
+    model = infer_model(name)
+    if _is_on_a_known_client(model):
+        pool_singly(model)
+    return model
 
 
 async def _borrow(model: Model, side: Side, profile: str) -> None:
@@ -155,11 +170,20 @@ def _runs_on_trio(model: Model) -> bool:
         return all(map(_runs_on_trio, model.models))
     if type(model) is InstrumentedModel:
         return _runs_on_trio(model.wrapped)
-    package, _, module = type(model).__module__.partition(".models.")
-    if package != "pydantic_ai" or module.partition(".")[0] not in _ON_TRIO:
+    if not _is_on_a_known_client(model):
         return False
     # Neither SDK has a public way to tell whether it was given a client on aiohttp.
     return "aiohttp" not in str(type(cast(Any, model).client._client._transport)).lower()
+
+
+def _is_on_a_known_client(model: Model) -> bool:
+    return _module_of(model) in _ON_KNOWN_CLIENTS
+
+
+def _module_of(model: Model) -> str | None:
+    """Within `pydantic_ai.models`, if its class is from there."""
+    package, _, module = type(model).__module__.partition(".models.")
+    return module.partition(".")[0] if package == "pydantic_ai" else None
 
 
 def _can_stream(model: Model) -> bool:
