@@ -11,4 +11,7 @@
 They know nothing of models, tools or profiles: a task is handed a `Job` that says what each of its
 attempts does. All of this runs in one Trio run. Every change of state is a plain function with no
 checkpoint in it, so nothing here needs a lock and nobody can see a change half made.
+
+Whatever ends lets go of what supervised it. So it leaves no cycle, and is freed at once and not
+in a pause of the garbage collector.
 """

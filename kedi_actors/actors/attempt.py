@@ -3,13 +3,13 @@
 import functools
 import signal
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import trio
 
 from kedi_actors.actors.mailbox import Mailbox
-from kedi_actors.bridge.ledger import Ledger, Work, current_ledger
+from kedi_actors.bridge.ledger import Ledger, Work, current_ledger, nothing
 from kedi_actors.bridge.service import Serve, Service
 from kedi_actors.errors import KediError
 from kedi_actors.loop.attempt_view import Fence, Stop
@@ -64,6 +64,7 @@ class Attempt:
                 line.end()
                 if result:
                     self._supervisor.complete(result)
+            self._nursery = None
         if not self.closed:
             self._verdict = trio.Event()
             await self._verdict.wait()
@@ -85,7 +86,7 @@ class Attempt:
             self._supervisor.fail(error)
 
     def deadline_paused(self) -> AbstractContextManager[None]:
-        return self._supervisor.deadline_paused()
+        return nullcontext() if self.closed else self._supervisor.deadline_paused()
 
     def keep(self, serve: Serve[Any]) -> Service:
         self.fence.check()
@@ -133,7 +134,8 @@ class Attempt:
 
     def close(self) -> None:
         """The teardown is over. Whatever still runs is no longer listened to."""
-        self.closed = True
+        self.closed, self.ledger.on_empty = True, nothing
+        del self._supervisor
         if self._verdict is not None:
             self._verdict.set()
 

@@ -77,6 +77,9 @@ class NoAttempt:
         raise AssertionError("There is no attempt to redirect.")
 
 
+_NOBODY = NoAttempt()
+
+
 def letter_of(content: object, what: str = "message", sender: Sender | None = None) -> Input:
     words, attachments = split(content) or ("", ())
     if not words.strip():
@@ -107,7 +110,7 @@ class _Letter(NamedTuple):
 @attrs.define(eq=False)
 class Mailbox:
     _hooks: Hooks
-    _recipient: Recipient = attrs.Factory(NoAttempt)
+    _recipient: Recipient = _NOBODY
     _can: Capabilities = _ALL
     admitted: int = 0
     on_letter: Callable[[], None] | None = None
@@ -140,6 +143,7 @@ class Mailbox:
     def take_back(self) -> None:
         if (onward := self._onward) is not None:
             onward._letters, self._letters, self._onward = self._letters, onward._letters, None
+            onward._recipient = _NOBODY
 
     def seal(self) -> None:
         """Refuse all further input."""
@@ -149,8 +153,9 @@ class Mailbox:
         """Refuse all further input, and report what was never delivered."""
         self._sealed, self._undelivered = True, tuple(self._letters.values())
         self._letters.clear()
+        self._recipient = NoAttempt(revision) if (revision := self._recipient.revision) else _NOBODY
         for letter in self._undelivered:
-            self._hooks.input(letter.input.id, "undelivered", self._recipient.revision)
+            self._hooks.input(letter.input.id, "undelivered", revision)
         self.wake()
 
     def unread_redirects(self) -> list[Input]:

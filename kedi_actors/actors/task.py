@@ -124,7 +124,9 @@ class Task:
         async with trio.open_nursery() as self.nursery:
             # Shielded because only a teardown ends a task, in order and in bounds.
             self.nursery.cancel_scope.shield = True
-            self._start_attempt(self.nursery)
+            if self.state is not State.ENDED:
+                self._start_attempt(self.nursery)
+        self.nursery = None
 
     def _start_attempt(self, nursery: trio.Nursery) -> None:
         nursery.start_soon(self.attempt.run, self._job.work, name="attempt")
@@ -356,6 +358,7 @@ class Task:
             attempt.ledger.adopt(kept.work)
             kept.scope.cancel()
         self._job.ended(ending, [*attempt.ledger, *(attempt.inherited or ())])
+        del self._job
         if self._parent:
             self._parent.remove_child(self, attempt.unconfirmed)
 

@@ -122,6 +122,7 @@ class Job(Generic[T]):
             self._wind_up()
         # The ledger hears first, so that a job that left nothing is off it when `run` returns.
         if task is self._root:
+            self._root = None  # Its context holds this job, so that would be a cycle.
             post(self._token, self._returned.set)
 
     def _wind_up(self) -> None:
@@ -164,8 +165,8 @@ class Job(Generic[T]):
 
     def _cancel_only_once(self, before: int, looks: int) -> None:
         """AnyIO would go on cancelling every await, which asyncio cleanup code doesn't expect."""
-        assert self._root and self._scopes
-        if self._root.cancelling() > before:
+        assert self._scopes
+        if self._root and self._root.cancelling() > before:
             self._scopes[1].shield = True
         elif looks:  # It's about to run. If it's inside a shield, it expects AnyIO's way.
             self._loop.call_soon(self._cancel_only_once, before, looks - 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 
-def _nothing() -> None:
+def nothing() -> None:
     pass
 
 
@@ -20,9 +20,9 @@ class Work:
 
     run_id: str
     label: str
-    cancel: Callable[[], None] = _nothing
+    cancel: Callable[[], None] = nothing
     """Asks it to stop. Only `end` says that it has."""
-    insist: Callable[[], None] = _nothing
+    insist: Callable[[], None] = nothing
     """Asks again, at the cost of its cleanup, once it has been given up on."""
     force: Callable[[], bool] = _no
     """Called once if it misses the bound. Returns whether it did anything worth one more bound."""
@@ -42,10 +42,10 @@ class Work:
 @attrs.define(eq=False)
 class Ledger:
     run_id: str = ""
-    on_empty: Callable[[], None] = _nothing
+    on_empty: Callable[[], None] = nothing
     _work: dict[Work, None] = attrs.Factory(dict)
 
-    def begin(self, label: str, cancel: Callable[[], None] = _nothing) -> Work:
+    def begin(self, label: str, cancel: Callable[[], None] = nothing) -> Work:
         work = Work(self.run_id, label, cancel)
         self.adopt(work)
         return work
@@ -68,7 +68,7 @@ current_ledger: contextvars.ContextVar[Ledger | None] = contextvars.ContextVar(
 )
 
 
-def begin(label: str, cancel: Callable[[], None] = _nothing) -> Work:
+def begin(label: str, cancel: Callable[[], None] = nothing) -> Work:
     """Charge work to the current attempt, if there is one."""
     ledger = current_ledger.get()
     return Work("", label, cancel) if ledger is None else ledger.begin(label, cancel)

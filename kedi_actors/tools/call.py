@@ -137,7 +137,7 @@ class Call:
     """For a call that the backend runs itself, the arguments that it may use."""
     edited: dict[str, Any] | None = None
     """The arguments as the model may see them, if an approval has changed them."""
-    on_late_result: Callable[[], None] | None = None
+    on_late_result: Callable[["Call"], None] | None = None
 
     def info(self) -> RunInfo:
         context = self.context
@@ -178,7 +178,7 @@ class Call:
         self.result = self._as_result(words, status, attachments)
         # Read after the result is set, as the runner sets this before it reads the result.
         if self.on_late_result:
-            self.on_late_result()
+            self.on_late_result(self)
 
     def outcome(self) -> ToolResult:
         if self.result:

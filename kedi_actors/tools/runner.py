@@ -122,7 +122,7 @@ class CallRunner:
         for call in list(self.open_calls):
             if not call.result:
                 token = trio.lowlevel.current_trio_token()
-                call.on_late_result = partial(post, token, self._record_late, call)
+                call.on_late_result = partial(post, token, self._record_late)
             self._record(call)
         self._run.conversation.close_calls(self._attempt.fence.cause or "")
 
