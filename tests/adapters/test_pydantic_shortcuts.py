@@ -1,6 +1,7 @@
 """The shortcuts past the providers' clients, and the pool of connections, change no request."""
 
 import functools
+import gc
 import re
 
 import httpx2
@@ -166,4 +167,14 @@ async def test_connections_are_shared_bounded_and_closed_when_idle(server, monke
 
     monkeypatch.setattr(connections, "_IDLE_SECONDS", -1)
     await adapter.invoke("Alone")
+    assert len(open_to(server)) == 1
+
+
+async def test_the_connections_of_a_model_that_was_dropped_are_closed(server):
+    server.script("", lambda request: "Hi.")
+
+    for _ in range(3):
+        await DirectAdapter(infer_model(CHAT)).invoke("Hello.")
+        gc.collect()
+
     assert len(open_to(server)) == 1

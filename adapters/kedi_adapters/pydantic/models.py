@@ -147,13 +147,29 @@ async def _borrow(model: Model, side: Side, profile: str) -> None:
             )
         lent: _Lent = side.kept(_Lent) or await side.keep(_Lent, _Lent())
         lent.models[id(model)] = model
+        if lent.watch(provider):
+            await side.run(lent.close_orphans, "closing a model's client")
 
 
 class _Lent:
-    """Callers' models. Each is closed with the loop if it's still alive, and none is kept alive."""
+    """Callers' models, none of which is kept alive. Each is closed with the loop, if not before."""
 
     def __init__(self) -> None:
         self.models = weakref.WeakValueDictionary[int, Model]()
+        self._watched = weakref.WeakSet[Provider[Any]]()
+        self._orphans: list[Any] = []
+        """The HTTP clients that providers had made for themselves, and have left behind."""
+
+    def watch(self, provider: Provider[Any]) -> bool:
+        """Returns whether any orphan is waiting to be closed."""
+        if provider not in self._watched and (client := provider._own_http_client):
+            self._watched.add(provider)
+            weakref.finalize(provider, self._orphans.append, client)
+        return bool(self._orphans)
+
+    async def close_orphans(self) -> None:
+        while self._orphans:
+            await self._orphans.pop().aclose()
 
     async def __aenter__(self) -> "_Lent":
         return self
@@ -162,6 +178,7 @@ class _Lent:
         for model in list(self.models.values()):
             async with model:  # The last to leave a model closes its client.
                 pass
+        await self.close_orphans()
 
 
 def _runs_on_trio(model: Model) -> bool:
