@@ -5,6 +5,7 @@ import re
 
 # Control characters other than tab and newline, and those that reorder what follows them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_AS_IT_IS = json.JSONEncoder(ensure_ascii=False, default=repr)
 
 
 def clean(text: str) -> str:
@@ -35,6 +36,12 @@ def json_line(value: object) -> str:
     """JSON on one line, so that no string in it can pass for text outside it."""
     line = json.dumps(value, ensure_ascii=False)
     return line if line.isascii() else clean(line).translate(_LINE_BREAKS)
+
+
+def can_encode(value: object) -> bool:
+    """Whether no text in this JSON value has a lone surrogate."""
+    line = _AS_IT_IS.encode(value)
+    return clean(line) == line
 
 
 def harmless(text: str) -> str:

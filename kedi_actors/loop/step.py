@@ -265,7 +265,10 @@ class RequestStep:
         run, parts = self._run, reply.parts
         if reply.finish != "stop":  # Its calls may be half written.
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
-        origin = run.connection.format, run.current_offer().digest
+        # Signed reasoning can't be mended. Without a context, it's never sent back.
+        data = [part.data for part in parts if part.data]
+        context = run.current_offer().digest if not data or text.can_encode(data) else ""
+        origin = run.connection.format, context
         return run.conversation.add_reply(Reply(parts, reply.tokens, reply.finish, *origin))
 
     def _has_backends_calls(self, reply: Reply) -> bool:

@@ -43,6 +43,14 @@ async def test_text_that_cannot_be_encoded_is_never_sent(scenario):
     assert script.requests[-1].results[0].text.startswith("caf")
 
 
+@pytest.mark.wire("chat", "messages", "responses")
+async def test_reasoning_that_cannot_be_encoded_is_left_out(scenario):
+    first = Reply(READ, reasoning="Half an emoji: \ud83d")
+    script = scenario.profile("reviewer", first, "Fine.", tools=Tools().all)
+    assert (await scenario.run("reviewer")).output == "Fine."
+    assert "\\ud83d" not in json.dumps(script.requests[-1].body)
+
+
 @pytest.mark.wire("messages", "responses")
 async def test_reasoning_goes_back_until_the_tools_change(scenario, backend):
     steps = [Reply(READ, reasoning="Look first."), Reply("Fine.", reasoning="Enough.")]

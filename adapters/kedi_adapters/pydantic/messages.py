@@ -5,7 +5,6 @@ what the part holds itself. The first part of a reply also has the rest of the r
 "response", since a provider takes back ids and signatures only if it knows them for its own.
 """
 
-import json
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -40,7 +39,6 @@ from kedi_actors.adapter import (
     ToolCall,
     ToolSpec,
     finish_for,
-    text,
 )
 
 # A transcript has no times, and Pydantic AI tells by a digest whether a history has changed.
@@ -176,10 +174,9 @@ def to_response(reply: Reply) -> ModelResponse:
 
 
 def to_reply(response: ModelResponse) -> Reply:
-    [dumped] = ModelMessagesTypeAdapter.dump_python(
+    [rest] = ModelMessagesTypeAdapter.dump_python(
         [response], mode="json", exclude={0: _NOT_REPLAYED}, exclude_none=True, fallback=str
     )
-    rest = json.loads(text.json_line(dumped))  # Mends text that can't be encoded.
     parts = [_part(run) for run in _runs(rest.pop("parts"))]
     if kept := [part for part in parts if not isinstance(part, Text) or part.text.strip()]:
         kept[0].data["response"] = rest
