@@ -69,6 +69,8 @@ class Conversation:
     """What must outlast attempts and a resume, and is dropped when a run completes."""
     on_change: Callable[[], None] | None = None
     keeper: Keeper | None = None
+    has_open_session: bool = False
+    """If so, only that session's turns may go on with it."""
     has_cut_result: bool = False
     has_grown: bool = False
     """Whether a reply has come since the last compaction, so that another could help."""
@@ -195,8 +197,14 @@ class Conversation:
         if problem:
             raise SubagentError(f"{run_id} can't be resumed: {problem}.", run_id)
 
+    @property
+    def has_live_run(self) -> bool:
+        return bool(self.last_run and not self.last_ending)
+
     def _busy(self) -> str | None:
-        if self.last_run and not self.last_ending:
+        if self.has_open_session:
+            return "it's a turn of a session that is open. Send that session a message"
+        if self.has_live_run:
             return f"{self.last_run} is still running. Send it input, or wait for it"
         return None
 

@@ -146,9 +146,8 @@ async def open_session(scope: Owner, start: Start, key: str | None) -> Session:
     while True:
         conversation = Conversation(new_run_id())
         if key and scope.stored and name not in sessions:
-            conversation = await scope.stored.conversation(
-                conversation_id(scope, start, key), scope.place._replace(listed=False)
-            )
+            wanted = conversation_id(scope, start, key)
+            conversation = await scope.stored.conversation(wanted, scope.place)
         if (actor := sessions.get(name)) is None:
             break
         if not actor.closed:
@@ -176,6 +175,12 @@ class _Turns(Owner):
 
     def place_run(self, start: Start) -> tuple[str, Conversation]:
         conversation = self.session.conversation
+        if conversation.has_live_run:
+            raise SubagentError(
+                f"No turn can begin while {conversation.last_run} goes on from an earlier one. "
+                "Wait for that run, and send another message.",
+                conversation.last_run,
+            )
         return new_run_id() if conversation.last_run else conversation.id, conversation
 
     def new_account(self, run_id: str, profile: ResolvedProfile, config: RunConfig) -> Account:
@@ -265,7 +270,7 @@ class SessionActor:
         )
         self = turns.session = cls(key, start, conversation, hooks, account, turns)
         self.mailbox = Mailbox(hooks, self, profile.backend.capabilities)
-        self._reference = self.mailbox.reference()
+        self._reference, conversation.has_open_session = self.mailbox.reference(), True
         scope.sessions.add(self.begin_closing)
         profile.state.sessions[_name(scope, start, key or self)] = self
         hooks.state("started")
@@ -412,6 +417,7 @@ class SessionActor:
             self.hooks.state("completed", max(self._last_revision, 0), self.account.usage)
             scope.sessions.discard(self.begin_closing)
             self.start.profile.state.sessions.pop(_name(scope, self.start, self.key or self))
+            self.conversation.has_open_session = False
             self.ended.set()
             self._note_change()
             self._notify()

@@ -161,10 +161,8 @@ class StoredRuns(abc.ABC):
             return [(key, each) for key, each in self.filed.items() if each.place.owner == owner]
 
         def let_go() -> None:
-            for key, filed in owned():
-                if not filed.live and (conversation := filed.conversation()):
-                    del self.filed[key]
-                    conversation.on_change = None
+            for key, _ in owned():
+                self._drop(key)
 
         store = await self.open()
         if live := [filed.live for _, filed in owned() if filed.live]:
@@ -235,9 +233,22 @@ class StoredRuns(abc.ABC):
     async def conversation(self, conversation_id: str, place: Place) -> Conversation:
         """The one with that id, which is new if none is stored."""
         record = await (await self.open()).find(conversation_id)
-        if record and place_of(record) == place:
-            return self.load(record)[0]
-        return Conversation(conversation_id)
+        if record is None:
+            self._drop(conversation_id)  # It may have expired while a handle kept it in memory.
+            return Conversation(conversation_id)
+        if record.owner != place.owner:
+            raise SubagentError(
+                "not_authorized: another owner has taken up this session's conversation. "
+                "Open the session with another key."
+            )
+        return self.load(record)[0]
+
+    def _drop(self, key: str) -> None:
+        """Unless it's running, the copy in memory is never stored or gone on with again."""
+        filed = self.filed.get(key)
+        if filed and not filed.live and (conversation := filed.conversation()):
+            del self.filed[key]
+            conversation.on_change = None
 
     def load(self, record: ConversationRecord) -> tuple[Conversation, Filed]:
         filed = self.filed.get(record.id)
