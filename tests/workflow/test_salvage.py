@@ -146,3 +146,17 @@ async def test_running_out_of_the_run_budget_ends_the_parent_too():
         await results_of(scout, witness, steps=steps, run_budget=RunBudget(request_limit=2))
 
     assert (tasks_of(scout), tasks_of(witness)) == (["A"], [])
+
+
+async def test_a_resume_reuses_the_results_and_may_start_a_child_that_had_run_out():
+    scout, steps = agent("scout", echo), [workflow("[await scout(task=t) for t in 'ABC']")] * 2
+    runtime, lead = dynamic(scout, steps=steps, run_budget=RunBudget(request_limit=3))
+
+    async with runtime.subagents() as agents:
+        job = await agents.start("lead", "Go.")
+        with pytest.raises(BudgetExceeded):
+            await job.wait()
+        await (await job.resume()).wait()
+
+    assert tasks_of(scout) == ["A", "B", "C"]
+    assert json.loads(lead.requests[-1].results[-1].text)["reused_calls"] == 2

@@ -42,6 +42,7 @@ class Children:
         assert context.children
         self._children = context.children
         self._salvage: Salvage = context.conversation.kept(Salvage, Salvage)
+        self._salvage.use_for(context.fence.run_id)
         self._unclaimed = self._salvage.results()
         self._started = [child for _, child in earlier]
         self._earlier: dict[str, list[Child]] = {}

@@ -2,7 +2,7 @@
 
 A child is entered when it starts, and its outcome is read only by the next workflow. So one that
 finishes while its workflow is being torn down is salvaged like any other. Each entry costs a start,
-so the table never holds more than `MAX_STARTS`, and nothing has to be evicted.
+so a run adds at most `MAX_STARTS`, and it inherits no more than that from runs that were stopped.
 """
 
 import collections
@@ -12,6 +12,7 @@ import json
 import attrs
 
 from kedi_actors.errors import BudgetExceeded
+from kedi_actors.policy.limits import MAX_STARTS
 from kedi_actors.result import SubagentResult
 from kedi_actors.schemas import Output
 from kedi_actors.tools.call import Child
@@ -25,6 +26,14 @@ def key_of(subagent: str, prompt: str, output: Output | None) -> str:
 @attrs.define
 class Salvage:
     _started: list[tuple[str, Child]] = attrs.Factory(list)
+    _run_id: str | None = None
+
+    def use_for(self, run_id: str) -> None:
+        """A resume, or a session's next turn, has new limits. So it inherits only the results."""
+        if self._run_id not in (None, run_id):
+            succeeded = [each for each in self._started if each[1].status == "completed"]
+            self._started = succeeded[-MAX_STARTS:]
+        self._run_id = run_id
 
     def enter(self, key: str, child: Child) -> None:
         self._started.append((key, child))
