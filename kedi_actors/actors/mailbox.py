@@ -118,7 +118,7 @@ class Mailbox:
     _onward: "Mailbox | None" = None
     """While this is set, it holds all the letters."""
     _sealed: bool = False
-    _undelivered: tuple[_Letter, ...] = ()
+    _undelivered: tuple[str, ...] = ()
     _news: trio.Event | None = None
 
     def reference(self, sender: Sender | None = None) -> "Reference":
@@ -149,18 +149,16 @@ class Mailbox:
         """Refuse all further input."""
         self._sealed = True
 
-    def close(self) -> None:
-        """Refuse all further input, and report what was never delivered."""
-        self._sealed, self._undelivered = True, tuple(self._letters.values())
+    def close(self) -> list[Input]:
+        """Refuse further input, and report and release the rest. Returns the redirects among it."""
+        self._sealed, self._undelivered = True, tuple(self._letters)
+        redirects = [letter.input for letter in self._letters.values() if letter.is_redirect]
         self._letters.clear()
         self._recipient = NoAttempt(revision) if (revision := self._recipient.revision) else _NOBODY
-        for letter in self._undelivered:
-            self._hooks.input(letter.input.id, "undelivered", revision)
+        for message_id in self._undelivered:
+            self._hooks.input(message_id, "undelivered", revision)
         self.wake()
-
-    def unread_redirects(self) -> list[Input]:
-        """Once it has closed."""
-        return [letter.input for letter in self._undelivered if letter.is_redirect]
+        return redirects
 
     def wake(self) -> None:
         """Wake the reader: a letter has come, or one of its children has ended."""
@@ -270,5 +268,4 @@ class Reference:
         """Of a message that was admitted."""
         if message_id in self._mailbox._held:
             return "waiting"
-        is_left = any(each.input.id == message_id for each in self._mailbox._undelivered)
-        return "undelivered" if is_left else "delivered"
+        return "undelivered" if message_id in self._mailbox._undelivered else "delivered"

@@ -41,7 +41,8 @@ class Job(Protocol):
     def attempt_closed(self) -> None:
         """Its teardown is over, whether or not it ever began to work."""
 
-    def ended(self, ending: Ending, stragglers: list[Work]) -> None: ...
+    def ended(self, ending: Ending, stragglers: list[Work], unread: list[Input]) -> None:
+        """`unread` are the redirects that no request has carried."""
 
 
 class Parent(Protocol):
@@ -279,6 +280,7 @@ class Task:
                 "Raise its timeout or give it less to do.",
                 self._hooks.run_id,
             )
+            self.banked = 0  # Or a recovery during its teardown would give it all its time again.
             self._stop(error, "the task timed out")
         if self.teardown and now >= self.teardown.deadline:
             self.teardown.on_deadline()
@@ -350,14 +352,13 @@ class Task:
         attempt, kept, self._kept = self.attempt, self._kept, None
         self._ending, self._deadline = ending, math.inf
         self.set_timer()
-        if not self.is_turn:
-            self.mailbox.close()
+        unread = [] if self.is_turn else self.mailbox.close()
         if self._published is not None:
             self._published.set()
         if kept and not kept.ended.is_set():  # Only after a failed redirect.
             attempt.ledger.adopt(kept.work)
             kept.scope.cancel()
-        self._job.ended(ending, [*attempt.ledger, *(attempt.inherited or ())])
+        self._job.ended(ending, [*attempt.ledger, *(attempt.inherited or ())], unread)
         del self._job
         if self._parent:
             self._parent.remove_child(self, attempt.unconfirmed)

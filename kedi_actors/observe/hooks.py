@@ -53,10 +53,12 @@ class Hooks:
         if self._listeners:
             self._offer([AgentRunStateEvent(*self._header(revision), state, usage)])
 
-    def run_started(self, conversation_id: str, model: ModelName | None, task: str) -> None:
+    def run_started(
+        self, conversation_id: str, model: ModelName | None, task: str, revision: int
+    ) -> None:
         if "opentelemetry" in sys.modules:
             self._trace = self._begin_trace(conversation_id, model, task)
-        self.state("started")
+        self.state("started", revision)
 
     def run_ended(
         self, outcome: SubagentResult | KediError, status: str, revision: int, usage: Usage

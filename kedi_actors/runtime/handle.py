@@ -89,6 +89,7 @@ class SubagentTask:
 
     def stream(self) -> Deltas:
         """With `async for`, its reply text as it's generated, until it ends. See `TextDelta`."""
+        self._owner.check_open()
         return reader_of(self._run.stream, self._owner.host)
 
     async def wait(self) -> SubagentResult:

@@ -128,11 +128,11 @@ class Owner:
         self.started[run] = False
         return run
 
-    async def recall(self, run_id: str) -> None:
+    async def recall(self, run_id: str) -> Run | None:
         if self.stored:
             with suppress(SubagentError, ProfileError):
-                run = await self.stored.restore(run_id, self.place, self.find_profile, None)
-                self.runs.setdefault(run_id, run)
+                return await self.stored.restore(run_id, self.place, self.find_profile, None)
+        return None
 
     async def start(self, start: Start) -> Run:
         """Cancellation means that nothing started. A refusal costs no budget."""
@@ -273,7 +273,8 @@ class Owner:
         if self.stored:
             self.stored.started(run, self.place, self.waited_for, start.tie)
         task = start.task.text if start.task else ""
-        context.hooks.run_started(run.conversation.id, context.connection.model_name, task)
+        model = context.connection.model_name
+        context.hooks.run_started(run.conversation.id, model, task, run.revision)
         job.task.open(first, start.tie)
         if on_start := run.profile.state.on_start:
             on_start(run, self)

@@ -48,7 +48,7 @@ from kedi_actors.tools import fates
 from kedi_actors.tools.call import Child, Children, ToolContext, cut_off
 from kedi_actors.tools.runner import CallRunner
 from kedi_actors.tools.toolbox import Toolbox
-from kedi_actors.transcript import Notice, Reply, ToolCall, ToolResult, Transcript
+from kedi_actors.transcript import Input, Notice, Reply, ToolCall, ToolResult, Transcript
 from kedi_actors.usage import Usage
 
 _endings = itertools.count(1)
@@ -391,7 +391,7 @@ class RunJob:
         if stuck := self.task.children and await self.task.end_children("its owner finished"):
             raise CleanupTimeout(f"{self.run.name} couldn't finish: {stuck}", self.run.run_id)
 
-    def ended(self, ending: Ending, stragglers: list[Work]) -> None:
+    def ended(self, ending: Ending, stragglers: list[Work], unread: list[Input]) -> None:
         run, context, state = self.run, self.context, self.run.profile.state
         conversation, usage, revision = run.conversation, self.usage, self.task.revision
         for work in stragglers:
@@ -400,7 +400,7 @@ class RunJob:
         run.last_revision, run.last_usage, run.ended_as = revision, usage, next(_endings)
         if isinstance(ending, KediError):
             # Or a resume would go on with the very plan that was called off.
-            for letter in self.task.mailbox.unread_redirects():
+            for letter in unread:
                 conversation.add(Notice(f"{_UNREAD_REDIRECT}{letter.text}"))
             ending.transcript, run.outcome = conversation.transcript, ending
             conversation.end_run(run.run_id, type(ending).__name__)

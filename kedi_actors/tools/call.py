@@ -73,8 +73,8 @@ class Children(Protocol):
         self, subagent: str, task: str, output: Output | None, tie: Tie, after: str | None = None
     ) -> Child: ...
 
-    async def recall(self, run_id: str) -> None:
-        """Add one from before a restart to `runs`, if it's stored for this profile and owner."""
+    async def recall(self, run_id: str) -> Child | None:
+        """One that is stored for this profile and owner. It's only to read, and not in `runs`."""
 
     def collect(self, run_id: str) -> None:
         """The model has been given this one's outcome."""

@@ -103,10 +103,10 @@ async def read_subagent_result(
     call: Call, run_id: str, offset: Annotated[int, Field(ge=0)] = 0
 ) -> Reply:
     """Page through a long result, or a stopped run's work."""
-    children = call.context.children
+    children, earlier = call.context.children, None
     if children and run_id not in children.runs and _was_told_of(call, run_id):
-        await children.recall(run_id)
-    child = _child(call, run_id)
+        earlier = await children.recall(run_id)
+    child = earlier or _child(call, run_id)
     if child.outcome is None:
         raise SubagentError(f"{child.name} has no result: it is {child.status}.", run_id)
     return pages.page(child, offset)

@@ -1,7 +1,10 @@
+import gc
+import weakref
+
 import pytest
 import trio
 
-from kedi_actors import BudgetExceeded, ProfileError, SubagentUsageLimits
+from kedi_actors import Attachment, BudgetExceeded, ProfileError, SubagentUsageLimits
 from kedi_actors.testing import call
 from tests.api.profiles import adapter_without, after, agent, echo, forever, reply, scripted, team
 
@@ -127,3 +130,13 @@ async def test_32_messages_arrive_whole_and_in_order_and_make_room_again(autojum
 async def test_a_message_must_be_text(job, message):
     with pytest.raises(ProfileError, match="must be text that isn't blank"):
         await job.send(message)
+
+
+async def test_undelivered_input_is_released_when_the_task_ends(job):
+    held = weakref.ref(scan := Attachment(b"%PDF-1.7", "application/pdf"))
+    await job.send(["See this.", scan])
+    del scan
+    assert held()
+    await job.cancel()
+    gc.collect()
+    assert held() is None

@@ -84,6 +84,7 @@ async def test_nothing_of_a_scope_works_after_it():
     for use in (
         job.wait,
         job.cancel,
+        job.stream,
         lambda: job.send("More."),
         lambda: job.follow_up("More."),
         lambda: agents.start("a", "Go."),

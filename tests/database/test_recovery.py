@@ -134,6 +134,28 @@ async def test_it_has_only_the_time_that_was_left(store, clock):
             await job.wait()
 
 
+async def test_a_run_that_was_lost_while_timing_out_gets_no_more_time(store, clock):
+    @tool(risk="read_only", library="trio")
+    async def dawdle():
+        entered.set()
+        with trio.CancelScope(shield=True):
+            await released.wait()
+
+    entered, released = trio.Event(), trio.Event()
+    profile = Profile("a", model=by_results(call("dawdle"), "Late."), tools=[dawdle], timeout=20)
+    runtime = worker(store, profile, cleanup_timeout=600)
+    async with runtime.subagents(owner="ann", fail_closed=False) as agents:
+        job = await agents.start("a", "Go.")
+        await entered.wait()
+        clock.jump(20)
+        await until(lambda: runtime.statistics().tasks[0].waiting_on == "teardown")
+        await job._run.conversation.keeper.commit()
+        await die(runtime)
+        released.set()
+    with pytest.raises(SubagentTimeout):
+        await recovered(worker(store, profile))
+
+
 async def test_a_workflow_goes_on_without_paying_twice_for_a_finished_child(store):
     quick, slow = Bank(is_open=True), Bank()
     code = '[await quick(task="1"), await slow(task="2")]'

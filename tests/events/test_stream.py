@@ -210,3 +210,20 @@ async def test_a_run_that_is_refused_still_starts_and_ends():
         await scripted(Profile("worker")).run("worker", "There is no model.")
 
     assert story(events) == ["started", "failed"]
+
+
+async def test_observing_changes_no_request_and_no_result():
+    async def run():
+        runtime, model = worker(
+            ["Let me look.", call("look")], [result(3), tokens(3)], tools=[look]
+        )
+        done = await runtime.run("worker", "Check.", output_type=int)
+        asked = [
+            repr((r.instructions, r.tools, r.output_schema, r.messages)) for r in model.requests
+        ]
+        return asked, done.output, done.usage, str(done.transcript)
+
+    unobserved = await run()
+    with observe_agent_events((events := []).append, tools=True):
+        assert await run() == unobserved
+    assert story(events)[-1] == "completed"

@@ -303,3 +303,10 @@ def test_no_message_is_left_unread_however_many_come(loop, ending, capsys, caplo
     shown = capsys.readouterr().out.splitlines()
     assert shown == [f"message from job: Step {n}." for n in range(20)]
     assert "unread" not in caplog.text
+
+
+async def test_input_may_go_on_over_lines_and_is_filled_in_as_it_is_sent():
+    source = f"{JOB}[way] = north\n> send: job:\n  >> Go <way>,\n    and hurry.\n[way] = south\n"
+    source += "> await [r]: job\n= <`r.output`>"
+    said = await compiled(source, ScriptedModel(lambda r: r.user_texts[-1])).run_program()
+    assert said.split() == ["Go", "north,", "and", "hurry."]

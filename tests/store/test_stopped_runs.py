@@ -12,6 +12,7 @@ from kedi_actors import CleanupTimeout, InvalidResult, Profile, RunLost, Subagen
 from kedi_actors.store import file, writer
 from kedi_actors.testing import ScriptedModel, call, result
 from tests.actors.tools import Block, Park, scripted, settle, stragglers_gone, worker
+from tests.api.profiles import agent, delegate, on_run, team
 from tests.store.fixtures import App
 
 
@@ -166,3 +167,20 @@ async def test_after_a_restart_a_parent_pages_through_its_own_stopped_child_only
         resumed, stranger = await agents.tasks()[0].resume(), await agents.start("middle", leaf_id)
         assert "Dig." in (await resumed.wait()).transcript.results[-1].text
         assert "not_authorized" in (await stranger.wait()).transcript.results[-1].text
+
+
+async def test_a_copy_of_a_parent_can_read_its_child_but_not_take_it_over(tmp_path):
+    def lead(request):
+        steps = [delegate("leaf"), "Done."]
+        if "Fork." in request.user_texts:
+            steps[1:1] = on_run("read_subagent_result"), on_run("continue_subagent", task="More.")
+        step = steps[len(request.results)]
+        return step(request) if callable(step) else step
+
+    runtime, _ = team(agent("leaf", "Dug."), steps=[lead], subagent_state_path=tmp_path / "s.json")
+    first = await runtime.run("lead", "Go.")
+    fork = await runtime.run("lead", "Fork.", history=first.transcript)
+
+    _, read, continued = fork.transcript.results
+    assert "Dug." in read.text
+    assert "not_authorized" in continued.text
