@@ -10,10 +10,11 @@ import psutil
 import pytest
 import trio
 from pydantic_ai.models import infer_model
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
 from kedi_actors import Attachment, KediRuntime, Profile, tool
 from kedi_adapters import DirectAdapter
-from kedi_adapters.pydantic import connections, models
+from kedi_adapters.pydantic import connections, models, shortcuts
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.model_server import Call, Hold, Reply, Status
 
@@ -136,6 +137,54 @@ async def test_the_applications_own_client_stays_its_own(server):
 
     assert script.requests[1].headers["authorization"] == "Bearer rotated"
     assert len(script.requests) == 4  # It still retries for the application.
+
+
+def test_a_view_leaves_none_of_its_resources_on_the_applications_client(server):
+    model = infer_model(RESPONSES)
+
+    assert shortcuts.with_shortcuts(model).client.conversations is not model.client.conversations
+
+
+async def test_a_change_to_a_models_own_settings_reaches_the_next_request(server):
+    model = OpenAIChatModel(CHAT.partition(":")[2], settings={"max_tokens": 10})
+    script = server.script("", "Hi.", "Hi.")
+
+    async with KediRuntime([Profile("agent", model=model)]).subagents() as agents:
+        await (await agents.start("agent", "Hello.")).wait()
+        model.settings["max_tokens"] = 20
+        await (await agents.start("agent", "Hello.")).wait()
+
+    assert [each.body["max_completion_tokens"] for each in script.requests] == [10, 20]
+
+
+async def test_the_client_of_a_patched_model_does_not_retry_unseen(server):
+    model, script = infer_model(CHAT), server.script("", Status(429, 0.001), "Hi.")
+    model.request = functools.partial(model.request)
+
+    await DirectAdapter(model).invoke("Hello.")
+
+    assert [each.headers["x-stainless-retry-count"] for each in script.requests] == ["0", "0"]
+
+
+async def test_a_model_may_ask_for_a_websocket_in_its_own_settings(server):
+    settings = {"openai_transport": "websocket"}
+    model = OpenAIResponsesModel(RESPONSES.partition(":")[2], settings=settings)
+    server.script("", "Hi.")
+
+    assert await DirectAdapter(model).invoke("Hello.") == "Hi."
+
+
+async def test_a_client_that_the_application_kept_outlives_its_model(server):
+    server.script("", lambda request: "Hi.")
+    model = infer_model(CHAT)
+    client = model.client
+
+    await DirectAdapter(model).invoke("Hello.")
+    del model
+    gc.collect()
+    await DirectAdapter(infer_model(CHAT)).invoke("Hello.")
+
+    assert not client.is_closed()
 
 
 def open_to(server):

@@ -1,5 +1,6 @@
 """From a profile's `model` to a Pydantic AI model that is open on the right event loop."""
 
+import copy
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -87,7 +88,10 @@ class OpenModel:
 
 
 async def open_model(setup: Setup, *, is_direct: bool) -> OpenModel:
-    model, over_http = setup.model, setup.settings.get("openai_transport") != "websocket"
+    model = setup.model
+    inner = _innermost(model) if isinstance(model, Model) else ()
+    layers = [setup.settings, *(each.settings or {} for each in inner)]
+    over_http = all(each.get("openai_transport") != "websocket" for each in layers)
     prefer_trio = is_direct and over_http
     if isinstance(model, str) and not model.endswith(":"):
         return OpenModel.of(*await _open_named(model, setup, prefer_trio), setup, over_http)
@@ -96,7 +100,9 @@ async def open_model(setup: Setup, *, is_direct: bool) -> OpenModel:
         on_trio = prefer_trio and host_library() == "trio" and _runs_on_trio(model)
         side = await event_loop("trio" if on_trio else "asyncio")
         await _borrow(model, side, setup.profile)
-        return OpenModel.of(model, side, setup, prefer_trio)
+        # A method that was patched on the object would send through it, and not through a view.
+        is_patched = bool(vars(model).keys() & {"request", "request_stream"})
+        return OpenModel.of(model, side, setup, prefer_trio and not is_patched)
     problem = "has no model" if model is None else f"has the model {model!r}, which can't be used"
     raise ProfileError(
         f"Profile {setup.profile!r} {problem}. Give it, or the runtime, a Pydantic AI model or "
@@ -156,15 +162,16 @@ class _Lent:
 
     def __init__(self) -> None:
         self.models = weakref.WeakValueDictionary[int, Model]()
-        self._watched = weakref.WeakSet[Provider[Any]]()
+        self._makers = weakref.WeakKeyDictionary[Any, weakref.ref[Provider[Any]]]()
+        """The HTTP clients that providers made for themselves. One may outlive its provider."""
         self._orphans: list[Any] = []
-        """The HTTP clients that providers had made for themselves, and have left behind."""
+        """A copy of each that nobody holds any more, which shares its connections."""
 
     def watch(self, provider: Provider[Any]) -> bool:
         """Returns whether any orphan is waiting to be closed."""
-        if provider not in self._watched and (client := provider._own_http_client):
-            self._watched.add(provider)
-            weakref.finalize(provider, self._orphans.append, client)
+        if (client := provider._own_http_client) and client not in self._makers:
+            self._makers[client] = weakref.ref(provider)
+            weakref.finalize(client, self._orphans.append, copy.copy(client))
         return bool(self._orphans)
 
     async def close_orphans(self) -> None:
@@ -178,6 +185,7 @@ class _Lent:
         for model in list(self.models.values()):
             async with model:  # The last to leave a model closes its client.
                 pass
+        self._orphans += [client for client, maker in self._makers.items() if not maker()]
         await self.close_orphans()
 
 

@@ -32,13 +32,11 @@ def with_shortcuts(model: Model) -> Model | None:
     # By name, as importing the other SDK takes a second. A cloud's subclass rewrites the body.
     match type(client).__module__.partition(".")[0], type(client).__name__:
         case "openai", "AsyncOpenAI":
-            view = _view(client, _Client, _last_url=_NO_URL, chat=None, responses=None)
-            view.chat, view.responses = type(client.chat)(view), type(client.responses)(view)
+            view = _client_view(client, _Client, "chat", "responses", "conversations")
             for resource in view.chat.completions, view.responses:
                 resource.create = functools.partial(_create_on_openai, view, resource)
         case "anthropic", "AsyncAnthropic":
-            view = _view(client, _Anthropic, _last_url=_NO_URL, beta=None)
-            view.beta = type(client.beta)(view)
+            view = _client_view(client, _Anthropic, "beta")
         case _:
             return None
     return _view(model, _Model, client=view, _prepared={})
@@ -47,6 +45,14 @@ def with_shortcuts(model: Model) -> Model | None:
 def preparing_once(model: Model) -> Model:
     """The one shortcut that any of Pydantic AI's own models can take."""
     return _view(model, _Model, _prepared={})
+
+
+def _client_view(client: Any, mixin: type, *resources: str) -> Any:
+    """A resource that is used and isn't named would be cached for the original's users too."""
+    view = _view(client, mixin, _last_url=_NO_URL, **dict.fromkeys(resources))
+    for name in resources:
+        setattr(view, name, type(getattr(client, name))(view))
+    return view
 
 
 def _view(original: T, mixin: type, **own: object) -> T:
@@ -64,18 +70,20 @@ def _subclass(mixin: type, base: type, slots: tuple[str, ...]) -> type:
 
 
 class _Model:
-    _prepared: dict[tuple[int, ...], tuple[object, ModelSettings | None, ModelRequestParameters]]
+    _prepared: dict[tuple[int, int], tuple[object, ModelSettings | None, ModelRequestParameters]]
 
     def prepare_request(
         self, settings: ModelSettings | None, offer: ModelRequestParameters
     ) -> tuple[ModelSettings | None, ModelRequestParameters]:
-        given = cast(Model, self).settings, settings, offer
-        if (key := tuple(map(id, given))) not in self._prepared:
+        # Settings are compared with copies, since whoever owns them may edit them in place.
+        given = dict(cast(Model, self).settings or {}), dict(settings or {}), offer
+        known = self._prepared.get(key := (id(settings), id(offer)))
+        if not known or known[0] != given:
             if len(self._prepared) >= _OFFERS_KEPT:
                 self._prepared.clear()
-            # The entry holds what was given, so nothing else gets those ids.
-            self._prepared[key] = given, *cast(Model, super()).prepare_request(settings, offer)
-        _, settings, offer = self._prepared[key]
+            known = given, *cast(Model, super()).prepare_request(settings, offer)
+            self._prepared[key] = known
+        _, settings, offer = known
         return settings and settings.copy(), offer
 
 
