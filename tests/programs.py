@@ -18,7 +18,8 @@ def start_program(source):
     )
 
 
-def finish(process, timeout=60):
+def finish(process, timeout=110):
+    """The limit is only for a hang, and comes just before the test's own."""
     with process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)

@@ -16,6 +16,7 @@ def shared():
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # No search for this machine's outside address.
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_worker_niceness="0",  # Or the tests that run beside these would starve the workers.
     )
     import ray
     from ray.cluster_utils import Cluster
