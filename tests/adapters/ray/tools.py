@@ -204,7 +204,7 @@ class Harness(AgentAdapter):
 
     def __init__(self, log):
         super().__init__()
-        self._log = log
+        self._log, self._refused = log, False
 
     def note(self, event):
         with self._log.open("a") as file:
@@ -216,7 +216,8 @@ class Harness(AgentAdapter):
             offer(None)
             await trio.sleep_forever()
         finally:
-            self.note("closed")
+            if not self._refused:  # A worker that is about to be killed may or may not get here.
+                self.note("closed")
 
     async def run(self, turn):
         async def stop():
@@ -224,6 +225,7 @@ class Harness(AgentAdapter):
             self.note("asked to stop")
             turn.save_session((turn.run.session or 0) + 1)
             if order == "Refuse.":
+                self._refused = True
                 raise OSError("no answer")
 
         async def respond():
