@@ -38,6 +38,9 @@ class Job(Protocol):
     def work(self, attempt: Attempt) -> Awaitable[Checked | None]:
         """What each attempt does. None if it was stopped."""
 
+    def stopping(self) -> None:
+        """It has been given an error to end with, which no restart may undo."""
+
     def attempt_closed(self) -> None:
         """Its teardown is over, whether or not it ever began to work."""
 
@@ -96,6 +99,10 @@ class Task:
     @property
     def is_completing(self) -> bool:
         return isinstance(self._ending, Checked)
+
+    @property
+    def stopped_by(self) -> KediError | None:
+        return self._ending if isinstance(self._ending, KediError) else None
 
     @property
     def covered(self) -> list["Task"]:
@@ -209,6 +216,8 @@ class Task:
         if not self._advance(Event.END):
             return False
         self._ending, self._deadline = ending, math.inf
+        if self.stopped_by:
+            self._job.stopping()
         if not self.is_turn:
             self.mailbox.seal()
         if not self.teardown:
@@ -280,7 +289,6 @@ class Task:
                 "Raise its timeout or give it less to do.",
                 self._hooks.run_id,
             )
-            self.banked = 0  # Or a recovery during its teardown would give it all its time again.
             self._stop(error, "the task timed out")
         if self.teardown and now >= self.teardown.deadline:
             self.teardown.on_deadline()

@@ -77,7 +77,7 @@ def _reach(url: str, run_id: str, act: Callable[[Remote], Awaitable[T]]) -> T:
 
 
 def _is_lost(record: ConversationRecord) -> bool:
-    return record.in_flight and not record.is_held
+    return record.in_flight and not (record.is_held or record.has_stopped)
 
 
 def list_approvals(url: str, approval_id: str | None, as_json_lines: bool) -> int:

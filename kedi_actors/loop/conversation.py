@@ -123,6 +123,11 @@ class Conversation:
         if self.on_change:
             self.on_change()
 
+    def note_for_keeper(self) -> None:
+        """Something has changed that only a database stores."""
+        if self.keeper and self.on_change:
+            self.on_change()
+
     def add_reply(self, reply: Reply) -> Reply:
         """Returns it as it was recorded, with an id of its own for each call."""
         if reply.calls:

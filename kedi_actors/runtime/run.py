@@ -361,6 +361,9 @@ class RunJob:
             turn.own = OwnAgent(self.run.deps, connection.host, calls, review)
         return profile.backend.drive(turn)
 
+    def stopping(self) -> None:
+        self.run.conversation.note_for_keeper()
+
     def attempt_closed(self) -> None:
         meter, calls, self._meter, self.calls = self._meter, self.calls, None, None
         conversation, stream = self.context.conversation, self.context.stream

@@ -171,7 +171,7 @@ class SubagentScope:
 
     async def _open_session(self, start: Start, key: str | None) -> Session:
         await self._connect_below(start)
-        if key and start.profile.state.database:
+        if start.profile.state.database:
             from kedi_actors.runtime.shared.sessions import reach_session
 
             return await reach_session(self._owner, start, key)

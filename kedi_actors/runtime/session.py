@@ -336,7 +336,7 @@ class SessionActor:
 
     def put_back(self, answer: Answer) -> None:
         self._replies.appendleft(answer)
-        self._note_change()
+        self.conversation.note_for_keeper()
         self._notify()
 
     async def stop(self) -> bool:
@@ -365,6 +365,7 @@ class SessionActor:
     def begin_closing(self) -> None:
         self.closed = self.turns.closed = True
         self.mailbox.seal()
+        self.conversation.note_for_keeper()
         if self._turn:
             self._turn.task.cancel("its session closed")
         if self._starting:
@@ -379,10 +380,6 @@ class SessionActor:
             self._has_left = True
             self._replies.clear()
         self.begin_closing()
-
-    def _note_change(self) -> None:
-        if self.conversation.keeper and self.conversation.on_change:
-            self.conversation.on_change()
 
     def _is_called_from_inside(self) -> bool:
         caller, turn = current_caller.get(), self._turn
@@ -407,7 +404,7 @@ class SessionActor:
                 await (self._take_turn() if self._is_due() else self.mailbox.news())
             for run in list(self.children.live if self.children else ()):
                 await run.wait()
-            self._report_children()
+            self.report_children()
             self.mailbox.close()
             if self.start.stream:
                 self.start.stream.close()
@@ -419,7 +416,7 @@ class SessionActor:
             self.start.profile.state.sessions.pop(_name(scope, self.start, self.key or self))
             self.conversation.has_open_session = False
             self.ended.set()
-            self._note_change()
+            self.conversation.note_for_keeper()
             self._notify()
 
     def uncollected(self) -> Iterator[str]:
@@ -429,7 +426,15 @@ class SessionActor:
             yield self._turn.run.run_id
 
     @property
-    def has_news(self) -> bool:
+    def owes_a_turn(self) -> bool:
+        """Besides any that is live."""
+        if self._turn:
+            return self._has_news
+        is_starting = self._starting is not None and not self._starting.cancel_called
+        return is_starting or self._has_news or self._is_due()
+
+    @property
+    def _has_news(self) -> bool:
         return len(self.mailbox) > 0 and self.mailbox.admitted > self._seen
 
     def go_on_from(self, revision: int, letters: Iterable[Input], *, is_due: bool) -> None:
@@ -444,13 +449,13 @@ class SessionActor:
         if self._is_spent and not self._owner_spoke:
             return False
         started = list(self.children.started.items()) if self.children else []
-        return self.has_news or any(run.outcome and not told for run, told in started)
+        return self._has_news or any(run.outcome and not told for run, told in started)
 
     async def _take_turn(self) -> None:
         self._seen = self.mailbox.admitted
         if self._owner_spoke:
             self._owner_spoke, self.allowance = False, None
-        self._report_children()
+        self.report_children()
         run = None
         try:
             with trio.CancelScope() as self._starting:
@@ -484,7 +489,7 @@ class SessionActor:
         elif isinstance(outcome, RunLost) or not self._has_left:
             self._replies.append(Answer(outcome, run.run_id))
 
-    def _report_children(self) -> None:
+    def report_children(self) -> None:
         if self.children and (ended := self.children.take_ended()):
             untold = {run: told for run, told in ended.items() if not told}
             if untold:

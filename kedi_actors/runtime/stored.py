@@ -236,11 +236,7 @@ class StoredRuns(abc.ABC):
         if record is None:
             self._drop(conversation_id)  # It may have expired while a handle kept it in memory.
             return Conversation(conversation_id)
-        if record.owner != place.owner:
-            raise SubagentError(
-                "not_authorized: another owner has taken up this session's conversation. "
-                "Open the session with another key."
-            )
+        check_session_owner(record.owner, place)
         return self.load(record)[0]
 
     def _drop(self, key: str) -> None:
@@ -263,6 +259,14 @@ class StoredRuns(abc.ABC):
         elif late:
             self.save(filed, is_progress=filed.live is not None)
         return conversation, filed
+
+
+def check_session_owner(owner: str | None, place: Place) -> None:
+    if owner != place.owner:
+        raise SubagentError(
+            "not_authorized: another owner has taken up this session's conversation. "
+            "Open the session with another key."
+        )
 
 
 class FileRuns(StoredRuns):

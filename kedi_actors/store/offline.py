@@ -21,7 +21,6 @@ from kedi_actors.store.records import ConversationRecord, ErrorRecord, Sharing, 
 from kedi_actors.store.shared import new_holder
 from kedi_actors.store.sqlite import Sqlite
 from kedi_actors.store.tables import Tables
-from kedi_actors.transcript import Notice
 
 Fate: TypeAlias = Literal["imported", "present", "different"]
 
@@ -29,7 +28,6 @@ BATCH = 100
 """How many conversations share a transaction, during which SQLite's other writers wait."""
 
 _NOTHING = Unfinished(letters=(), unread=(), children=())
-_UNREAD = "You were stopped before you could read this message:\n"
 
 
 @contextmanager
@@ -104,7 +102,7 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         if not (record and record.has_in_flight(key)) or record.is_held:
             continue
         assert record.sharing
-        left, entries = record.unfinished or _NOTHING, record.as_lost().entries
+        left = record.unfinished or _NOTHING
         # As after `Session.stop`, a session keeps its background children and its input.
         is_turn, kept = record.sharing.session_key is not None, None
         for child in left.children:
@@ -113,14 +111,11 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         if is_turn and (left.letters or left.children):
             kept = attrs.evolve(_NOTHING, letters=left.letters, children=left.children)
             kept = attrs.evolve(kept, spending=left.spending, is_streamed=left.is_streamed)
-        elif not is_turn:
-            unread = [each for each in left.letters if each != record.unsent_task]
-            entries += tuple(Notice(f"{_UNREAD}{each.text}") for each in unread if each.text)
         error = ErrorRecord("SubagentCancelled", f"{key} was cancelled after its process ended.")
-        run = attrs.evolve(record.runs[-1], status="cancelled", error=error)
-        runs = (*record.runs[:-1], attrs.evolve(run, entries_after=len(entries)))
-        sharing = attrs.evolve(record.sharing, based_on=record.serial, unfinished=kept)
-        record = attrs.evolve(record, runs=runs, entries=entries, sharing=sharing)
+        stopped = attrs.evolve(left, stop=left.stop or error, is_due=False)
+        sharing = attrs.evolve(record.sharing, based_on=record.serial, unfinished=stopped)
+        record = attrs.evolve(record, sharing=sharing).as_lost()
+        record = attrs.evolve(record, sharing=attrs.evolve(sharing, unfinished=kept))
         ended.append(attrs.evolve(record, serial=record.serial + 1, changed=time.time()))
     # As another holder, so that even this process is refused if it takes what it read before.
     other = Tables(tables.db, new_holder(), {tables.me: True})

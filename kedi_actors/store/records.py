@@ -7,7 +7,16 @@ from typing import Any, Literal, Self, TypeAlias
 import attrs
 
 from kedi_actors.errors import describe
-from kedi_actors.transcript import RESULT_TOOL, Entry, Input, Reply, ToolCall, ToolResult, codec
+from kedi_actors.transcript import (
+    RESULT_TOOL,
+    Entry,
+    Input,
+    Notice,
+    Reply,
+    ToolCall,
+    ToolResult,
+    codec,
+)
 from kedi_actors.usage import Usage
 
 FORMAT = "kedi-actors-state"
@@ -19,6 +28,8 @@ Status: TypeAlias = Literal["pending", "running", "completed", "failed", "cancel
 
 _LOST = "Cut off while running, because its process ended: effects unknown."
 _HARMLESS = "This call had had no effect when its process ended. Make it again if you need it."
+_UNREAD = "You were stopped before you could read this message:\n"
+_STATUSES: dict[str, Status] = {"SubagentCancelled": "cancelled", "SubagentTimeout": "timed_out"}
 
 
 @attrs.frozen
@@ -144,7 +155,10 @@ class Unfinished:
     is_wrapping_up: bool = False
     is_streamed: bool = False
     is_due: bool = False
-    """For a session, whether its letters begin a turn."""
+    """For a session, whether another turn is to begin."""
+    is_closing: bool = False
+    stop: ErrorRecord | None = None
+    """What its run ends with, if that was being torn down. Nothing may go on with that run."""
 
 
 @attrs.frozen
@@ -197,6 +211,11 @@ class ConversationRecord:
     def unfinished(self) -> Unfinished | None:
         return self.sharing.unfinished if self.sharing else None
 
+    @property
+    def has_stopped(self) -> bool:
+        """Whether its process ended during a teardown, so that `as_lost` has the real ending."""
+        return bool(self.unfinished and self.unfinished.stop) and not self.is_held
+
     def has_in_flight(self, run_id: str) -> bool:
         return self.in_flight and self.runs[-1].run_id == run_id
 
@@ -241,11 +260,17 @@ class ConversationRecord:
         if not self.in_flight or self.is_held:
             return self
         entries = (*self.entries, *self.closing_results())
+        stop = (left := self.unfinished) and left.stop
+        # A session keeps its input for the next turn.
+        if left and stop and not (left.is_due or (self.sharing and self.sharing.session_key)):
+            unread = [each for each in left.letters if each != self.unsent_task]
+            entries += tuple(Notice(f"{_UNREAD}{each.text}") for each in unread if each.text)
 
         def lost(run: RunRecord) -> RunRecord:
             message = f"{run.run_id} was still running when its process ended. Resume it to go on."
-            error = ErrorRecord("RunLost", message)
-            return attrs.evolve(run, status="failed", error=error, entries_after=len(entries))
+            error = stop or ErrorRecord("RunLost", message)
+            status = _STATUSES.get(error.type, "failed")
+            return attrs.evolve(run, status=status, error=error, entries_after=len(entries))
 
         runs = tuple(lost(run) if run.in_flight else run for run in self.runs)
         return attrs.evolve(self, runs=runs, entries=entries)

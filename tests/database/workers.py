@@ -16,6 +16,7 @@ async def die(runtime):
     await shared.flush()
     for held in list(shared.holding):
         shared.let_go(held, RunLost("killed"))
+        shared.store().drop(held.id)
 
 
 async def until(holds):

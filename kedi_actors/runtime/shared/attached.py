@@ -191,7 +191,8 @@ class AttachedTask(SubagentTask):
 
     @property
     def _is_in_flight(self) -> bool:
-        return self._remote.mirror.record.has_in_flight(self._run_id)
+        record = self._remote.mirror.record
+        return record.has_in_flight(self._run_id) and not record.has_stopped
 
     async def _restored(self) -> SubagentTask:
         owner, shared = self._owner, self._remote.shared

@@ -9,8 +9,6 @@ from contextlib import ExitStack
 import attrs
 import trio
 
-from kedi_actors.actors.lifecycle import State
-from kedi_actors.actors.task import Task
 from kedi_actors.errors import KediError, StateError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.policy.approval import ApprovalDecision, ApprovalRequest
@@ -24,6 +22,7 @@ from kedi_actors.store.records import (
     ChildRecord,
     ConversationRecord,
     Deferral,
+    ErrorRecord,
     Origin,
     Sharing,
     Spending,
@@ -157,8 +156,8 @@ class Held(Filed):
             return attrs.evolve(self.frozen, serial=self.serial)
         # While a straggler is at work, no other process may go on with it.
         is_held = self.is_running or bool(conversation.stragglers)
-        key = self.session.key if self.session else None
         session = self.open_session
+        key = session.key if session else None
         owed = tuple(itertools.islice(session.uncollected(), NAMED_ANSWERS)) if session else ()
         sharing = Sharing(self.tree, is_held, self.based_on, self._unfinished(), key, owed)
         return self._record(conversation, sharing)
@@ -176,7 +175,8 @@ class Held(Filed):
                 children=self._children(session.children),
                 spending=_spending(session.allowance) if session.allowance else None,
                 is_streamed=session.start.stream is not None,
-                is_due=session.has_news,
+                is_due=_is_due(session),
+                is_closing=session.closed,
             )
         return None
 
@@ -197,7 +197,8 @@ class Held(Filed):
         }
         scope = starter if isinstance(starter, Owner) and not starter.waited_for else None
         sent = scope.mailbox.waiting() if scope else ()
-        children = self.session.children if self.session else job.children
+        session, stop = self.open_session, task.stopped_by
+        children = session.children if session else job.children
         return Unfinished(
             letters=tuple(task.mailbox.waiting()),
             unread=tuple(m for m in sent if m.sender and m.sender.run_id == job.run.run_id),
@@ -209,12 +210,15 @@ class Held(Filed):
             seconds_left=None if task.seconds_left == math.inf else task.seconds_left,
             is_wrapping_up=job.context.wrap_up_asked,
             is_streamed=job.run.stream is not None,
+            is_due=bool(stop and session and _is_due(session)),
+            is_closing=bool(session and session.closed),
+            stop=ErrorRecord(type(stop).__name__, str(stop)) if stop else None,
         )
 
     def _children(self, owner: object) -> tuple[ChildRecord, ...]:
         if not isinstance(owner, Owner):
             return ()
-        stopped = [run for run in owner.live if run.job and _is_stopped(run.job.task)]
+        stopped = [run for run in owner.live if run.job and run.job.task.stopped_by]
         known = list(itertools.islice(reversed(owner.runs), KNOWN_CHILDREN))
         facts = known, list(owner.live), stopped, dict(owner.started), list(owner.to_observe)
         if facts != self._children_from:
@@ -235,8 +239,11 @@ class Held(Filed):
         return self._child_records
 
 
-def _is_stopped(task: Task) -> bool:
-    return task.state is State.ENDING and not task.is_completing
+def _is_due(session: SessionActor) -> bool:
+    """One with no key comes back as a run, so only a turn can wait for its children."""
+    below = session.children.live if session.children and not session.key else ()
+    waits = any(run.job and not run.job.task.stopped_by for run in below)
+    return not session.closed and (session.owes_a_turn or waits)
 
 
 def _spending(account: Account) -> Spending:

@@ -25,10 +25,17 @@ from kedi_actors.runtime.session import SessionActor
 from kedi_actors.runtime.shared.held import Deferred, Held
 from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
 from kedi_actors.schemas import output_for
-from kedi_actors.store.records import ConversationRecord, Spending, Unfinished
+from kedi_actors.store.records import (
+    ConversationRecord,
+    RunRecord,
+    Spending,
+    Unfinished,
+    UsageRecord,
+)
 from kedi_actors.tools import fates
 from kedi_actors.tools.workflow.salvage import Salvage
 from kedi_actors.transcript import Notice
+from kedi_actors.usage import Usage
 
 _RESTARTED = (
     "Your process was restarted. Go on from where you were. Don't repeat what has finished."
@@ -51,7 +58,7 @@ async def resume(owner: Owner, start: Start) -> Run:
 async def recover(
     owner: Owner, top_id: str, asked: Start | None = None
 ) -> Run | SessionActor | None:
-    """None if it isn't lost after all, or another process has been quicker.
+    """None if it isn't lost after all, another process has been quicker, or it had been stopped.
 
     `asked` is the resume or the opening of a session that this is for, if any.
     """
@@ -59,11 +66,25 @@ async def recover(
     records = await shared.store().use(lambda tables: tables.tree(top_id))
     if not (records and (top := records[0]).unfinished) or top.is_held:
         return None
+    top = top.as_lost() if top.has_stopped else top
     if asked and asked.after and not top.has_in_flight(asked.after.run_id):
         return None
+    if _left(top).is_due and top.sharing and not top.sharing.session_key:
+        top = _with_next_turn(top)
     tree = _Tree(shared, records)
     await tree.prepare(owner, top, owner.find_profile(top.subagent), asked)
     return await tree.take(partial(tree.open, owner, top))
+
+
+def _with_next_turn(record: ConversationRecord) -> ConversationRecord:
+    """Nobody can reach a session that has no key, so the turn that it owed comes back as a run."""
+    run_id, revision = (new_run_id(), record.runs[-1].revision) if record.runs else (record.id, -1)
+    nothing, began_at = UsageRecord.of(Usage()), len(record.entries)
+    turn = RunRecord(run_id, "pending", revision, nothing, None, None, began_at)
+    assert record.sharing
+    left = attrs.evolve(_left(record), seconds_left=None, is_wrapping_up=False)
+    sharing = attrs.evolve(record.sharing, unfinished=left)
+    return attrs.evolve(record, runs=(*record.runs, turn), sharing=sharing)
 
 
 class _Plan(NamedTuple):
@@ -100,10 +121,14 @@ class _Tree:
             its = self._by_run.get(child.run_id)
             if not (its and its.has_in_flight(child.run_id) and child.origin):
                 continue
+            if left.stop and child.origin.tie != Tie.BACKGROUND.name:
+                continue
             if (found := profile.children.get(its.subagent)) and not child.is_stopped:
                 await self.prepare(below, its, found, tie=Tie[child.origin.tie])
 
-    async def take(self, open: Callable[[], Run | SessionActor]) -> Run | SessionActor | None:
+    async def take(
+        self, open: Callable[[], Run | SessionActor | None]
+    ) -> Run | SessionActor | None:
         shared = self._shared
         # Its runs also know of earlier ones of the same owner, which are other trees' to recover.
         top = self._records[0].id
@@ -142,18 +167,26 @@ class _Tree:
 
     # In one step.
 
-    def open(self, owner: Owner, top: ConversationRecord) -> Run | SessionActor:
+    def open(self, owner: Owner, top: ConversationRecord) -> Run | SessionActor | None:
         owner.check_open()
         start = self._plans[top.id].start
         if top.sharing and top.sharing.session_key and not start.after:
-            return self._open_session(owner, top, top.sharing.session_key)
+            session = self._open_session(owner, top, top.sharing.session_key)
+            if _left(top).is_closing:
+                session.begin_closing()
+            return session
+        for letter in _left(top).unread:
+            owner.mailbox.put(letter)
+        if not top.in_flight:  # All that is left to do is to store how it ended.
+            if top.has_stopped:
+                owner.adopt(run := run_of(top.runs[-1], start.profile, self._taken[top.id][0]))
+                owner.observe(run.run_id)
+            return None
         if start.after and (account := owner.inheritance.account):
             account.reserve_start(top.subagent)
         job = self._open_run(owner, top, is_top=True)
         if not start.after:
             owner.observe(job.run.run_id)  # Nobody here has asked for it.
-        for letter in _left(top).unread:
-            owner.mailbox.put(letter)
         job.start(owner.nursery)
         return job.run
 
@@ -180,6 +213,8 @@ class _Tree:
             above = attrs.evolve(above, account=account)
         above = above if start.deps is None else attrs.evolve(above, deps=start.deps)
         session.begin_children = self._open_children(turns.owner_of_children(above), record)
+        if left.stop:
+            session.report_children()
         return session
 
     def _open_run(self, owner: Owner, record: ConversationRecord, *, is_top: bool) -> RunJob:

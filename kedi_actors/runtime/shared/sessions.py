@@ -8,19 +8,20 @@ from typing import Any, Self, TypeVar
 import attrs
 
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.errors import KediError, RunLost, ScopeClosed
+from kedi_actors.errors import KediError, RunLost, ScopeClosed, SubagentError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import Deltas, TextDelta
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.handle import SubagentTask
 from kedi_actors.runtime.owner import Owner, Start
-from kedi_actors.runtime.session import Session, SessionActor, conversation_id
+from kedi_actors.runtime.session import Session, SessionActor, conversation_id, open_session
 from kedi_actors.runtime.shared import recovery
 from kedi_actors.runtime.shared.asking import Mirror
 from kedi_actors.runtime.shared.attached import Remote, sending
 from kedi_actors.runtime.shared.held import Held
 from kedi_actors.runtime.shared.reading import RemoteReader
 from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
+from kedi_actors.runtime.stored import check_session_owner
 from kedi_actors.store.records import ConversationRecord
 from kedi_actors.transcript import Content, Transcript
 from kedi_actors.usage import Usage, total
@@ -28,11 +29,15 @@ from kedi_actors.usage import Usage, total
 T = TypeVar("T")
 
 
-async def reach_session(scope: Owner, start: Start, key: str) -> Session:
+async def reach_session(scope: Owner, start: Start, key: str | None) -> Session:
+    shared = shared_runs(scope, "A session")
+    if key is None:
+        session = await open_session(scope, start, None)
+        shared.opened(session._actor, None)
+        return session
     found = await _find(scope, start, key)
     if isinstance(found, Session):
         return found
-    shared = shared_runs(scope, "A session")
     shared.asking.mirrors.add(mirror := Mirror(found))
     return RemoteSession(Remote(scope, shared, mirror), start, key)
 
@@ -46,6 +51,10 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
         if scope in shared.leaving:
             raise ScopeClosed("This scope has handed its sessions over, and takes up no more.")
         held = shared.held(wanted)
+        if record:
+            check_session_owner(
+                held.place.owner if held and held.live else record.owner, scope.place
+            )
         if held and (actor := held.open_session):
             if actor.closed:
                 await actor.ended.wait()
@@ -54,6 +63,12 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
                 _give_deps(shared, held, actor, start.deps)
         elif held and held.frozen:  # Another task here is taking it up, or handing it over.
             continue
+        elif record and (aside := _follow_up(record, held)):
+            raise SubagentError(
+                f"The session can't be opened while {aside} goes on from one of its turns. "
+                "Wait for that run, and open it again.",
+                aside,
+            )
         elif record and record.is_held and held not in shared.holding:
             return record
         elif record and record.unfinished:
@@ -71,6 +86,15 @@ async def _find(scope: Owner, start: Start, key: str) -> Session | ConversationR
         except RunLost:  # Another process opened it at the same moment.
             continue
         return Session(actor)
+
+
+def _follow_up(record: ConversationRecord, held: Held | None) -> str | None:
+    """A live run of its conversation that isn't a turn, if no session of it is open here."""
+    if held and held.live:
+        return held.live.run_id
+    is_live = record.is_held and record.in_flight
+    is_turn = record.sharing and record.sharing.session_key
+    return record.runs[-1].run_id if is_live and not is_turn else None
 
 
 def _give_deps(shared: SharedRuns, top: Held, actor: SessionActor, deps: object) -> None:
