@@ -57,6 +57,11 @@ _SCHEMA = f"""
 """
 
 _RELEASE = "UPDATE kedi_conversations SET held = 0 WHERE held = 1 AND holder = ?"
+# An UPDATE of a row that has gone is no error. This is, so the database undoes the transaction.
+_MUST_EXIST = (
+    "INSERT INTO kedi_schema SELECT CAST(NULL AS INTEGER) "
+    "WHERE NOT EXISTS (SELECT 1 FROM kedi_conversations WHERE id = ?)"
+)
 
 
 class Refusal(NamedTuple):
@@ -88,6 +93,9 @@ def write_known(
             return None
     statements = [each.statements[0] for each in changes.values()]
     statements += [later for each in changes.values() for later in each.statements[1:]]
+    # Or a new child would bring back a part of a tree that has been forgotten.
+    joined = {_sharing(each).tree for each in records if each.id not in rows}
+    statements += [(_MUST_EXIST, [top]) for top in joined & rows.keys()]
     counts = connection.attempt(statements)
     if counts is None or not all(counts[: len(changes)]):  # A row that has gone was forgotten.
         return None

@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from kedi_actors import Profile, ProfileError, RunLost, StateError
+from kedi_actors.runtime.owner import Owner
 from kedi_actors.store.location import database_at
 from kedi_actors.testing import ScriptedModel, call
 from tests.database.postgres import PASSWORD
@@ -137,6 +138,21 @@ async def test_a_worker_that_was_cut_off_cannot_bring_back_what_has_been_forgott
         with pytest.raises(RunLost):
             await job.wait()
     assert (bank.paid, rows(store)) == ([1], 0)
+
+
+async def test_nor_can_it_store_a_new_child_of_what_has_been_forgotten(store, monkeypatch):
+    async def forget_first(*arguments):
+        await shared.flush()
+        await shared.store().use(lambda tables: tables.forget("ann"), writes=True)
+        return await delegate(*arguments)
+
+    delegate, runtime = Owner.delegate, worker(store, *tree(Bank()))
+    monkeypatch.setattr(Owner, "delegate", forget_first)
+    async with runtime.subagents(owner="ann") as agents:
+        [shared] = runtime._state.stored.values()
+        with pytest.raises(RunLost):
+            await (await agents.start("boss", "Go.")).wait()
+    assert rows(store) == 0
 
 
 async def test_retention_deletes_what_has_ended_and_keeps_a_lost_tree_whole(store):
