@@ -61,7 +61,9 @@ class Resuming:
 
 
 async def _take_up(owner: Owner, record: ConversationRecord, start: Start) -> Run:
-    record = record.as_lost() if record.has_stopped else record
+    if record.has_stopped:
+        await recover(owner, record.id, start)
+        record = record.as_lost()
     last = next((run for run in record.runs if run.result), record.runs[-1])
     if above := owner.inheritance.account:  # Being killed doesn't renew a budget.
         account = Account(record.id, record.subagent, above, None, None, None)

@@ -7,7 +7,7 @@ import trio
 
 from kedi_actors.actors.lifecycle import Status
 from kedi_actors.actors.mailbox import Receipt
-from kedi_actors.errors import KediError, RunLost, SubagentError
+from kedi_actors.errors import KediError, SubagentError
 from kedi_actors.loop.stream import Deltas, TextStream
 from kedi_actors.result import SubagentResult
 from kedi_actors.runtime.commits import commit_if_quick, once_kept
@@ -152,7 +152,7 @@ class SubagentTask:
         deps, stream = run.deps if deps is None else deps, run.stream and TextStream()
         start = Start(run.profile, task, output, run, resuming, deps=deps, stream=stream)
         begin: Callable[[Start], Awaitable[Run]] = owner.start_for_code
-        if resuming and isinstance(run.outcome, RunLost) and run.profile.state.database:
+        if resuming and isinstance(run.outcome, KediError) and run.profile.state.database:
             from kedi_actors.runtime.shared.recovery import resume
 
             begin = partial(resume, owner)

@@ -78,6 +78,19 @@ async def test_it_has_that_ending_before_any_recovery_and_can_be_resumed(store):
     assert "Unread." in str(first.model.requests[-1].user_texts)
 
 
+@pytest.mark.parametrize("recover", [False, True])
+async def test_resumed_it_is_told_of_its_stopped_child(store, recover):
+    first, run_id = await stopped(store, "boss", "cancel")
+    runtime = worker(store, *first.profiles)
+    async with runtime.subagents(owner="ann", recover=recover) as agents:
+        await (await (await agents.restore(run_id)).resume()).wait()
+        [shared] = runtime._state.stored.values()
+        left = "SELECT id FROM kedi_conversations WHERE unfinished = 1"
+        assert await shared.store().use(lambda tables: tables.db.execute(left)) == []
+    child, top = (each.model.requests for each in first.profiles)
+    assert len(child) == 1 and "have ended" in str(top[-1].user_texts)
+
+
 @pytest.mark.parametrize("key", ["k", None])
 @pytest.mark.parametrize("how", ["stop", "close"])
 async def test_a_stopped_turn_is_not_taken_up_again(store, how, key):

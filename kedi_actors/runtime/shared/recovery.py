@@ -13,7 +13,7 @@ import attrs
 import trio
 
 from kedi_actors.actors.lifecycle import Tie
-from kedi_actors.errors import SubagentError
+from kedi_actors.errors import RunLost, SubagentError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import TextStream
 from kedi_actors.policy.budgets import Account
@@ -43,11 +43,13 @@ _RESTARTED = (
 
 
 async def resume(owner: Owner, start: Start) -> Run:
-    """`start` resumes a run that was lost."""
+    """`start` resumes a run that may have been lost, or have lost its process as it stopped."""
     assert start.after
     lost, shared = start.after, shared_runs(owner, "Recovery")
     if isinstance(run := await recover(owner, lost.conversation.id, start), Run):
         return await owner.once_committed(run)
+    if not isinstance(lost.outcome, RunLost):
+        return await owner.start_for_code(start)
     if (record := await shared.store().find(lost.run_id)) and record.is_held:
         raise SubagentError(f"{lost.run_id} has been taken up already. Attach to it.", lost.run_id)
     # It has been stored as ended since, or else the refusal will say what has become of it.
@@ -66,10 +68,11 @@ async def recover(
     records = await shared.store().use(lambda tables: tables.tree(top_id))
     if not (records and (top := records[0]).unfinished) or top.is_held:
         return None
-    top = top.as_lost() if top.has_stopped else top
-    if asked and asked.after and not top.has_in_flight(asked.after.run_id):
+    after = asked and asked.after
+    if after and not top.has_in_flight(after.run_id):
         return None
-    if _left(top).is_due and top.sharing and not top.sharing.session_key:
+    top = top.as_lost() if top.has_stopped else top
+    if _left(top).is_due and top.sharing and not (top.sharing.session_key or after):
         top = _with_next_turn(top)
     tree = _Tree(shared, records)
     await tree.prepare(owner, top, owner.find_profile(top.subagent), asked)
@@ -179,8 +182,7 @@ class _Tree:
             owner.mailbox.put(letter)
         if not top.in_flight:  # All that is left to do is to store how it ended.
             if top.has_stopped:
-                owner.adopt(run := run_of(top.runs[-1], start.profile, self._taken[top.id][0]))
-                owner.observe(run.run_id)
+                self._finish_stop(owner, top, start)
             return None
         if start.after and (account := owner.inheritance.account):
             account.reserve_start(top.subagent)
@@ -189,6 +191,25 @@ class _Tree:
             owner.observe(job.run.run_id)  # Nobody here has asked for it.
         job.start(owner.nursery)
         return job.run
+
+    def _finish_stop(self, owner: Owner, top: ConversationRecord, start: Start) -> None:
+        """Its teardown would have told the model what its children had done."""
+        conversation, profiles = self._taken[top.id][0], start.profile.children
+        untold = [c.run_id for c in _left(top).children if c.is_recent and not c.is_collected]
+        if ended := {run: False for each in untold if (run := self._ended(each, profiles))}:
+            can_page = "read_subagent_result" in self._plans[top.id].prepared.config.toolbox.by_name
+            conversation.add(Notice(fates.notice(ended, (), (), can_page)))
+        if not start.after:
+            owner.adopt(run := run_of(top.runs[-1], start.profile, conversation))
+            owner.observe(run.run_id)
+
+    def _ended(self, run_id: str, profiles: dict[str, ResolvedProfile]) -> Run | None:
+        record = self._by_run.get(run_id)
+        if record and (profile := profiles.get(record.subagent)):
+            for each in record.as_lost().runs:
+                if each.run_id == run_id and not each.in_flight:
+                    return run_of(each, profile, self._shared.load(record)[0])
+        return None
 
     def _open_session(self, scope: Owner, record: ConversationRecord, key: str) -> SessionActor:
         (conversation, held), (start, prepared) = self._taken[record.id], self._plans[record.id]
@@ -264,16 +285,11 @@ class _Tree:
         self._taken[parent.id][1].origins = {c.run_id: c.origin for c in children if c.origin}
         for child in children:
             record = self._by_run.get(child.run_id)
-            if not (record and (profile := owner.profiles.get(record.subagent))):
-                continue
-            if record.id in self._plans and record.runs[-1].run_id == child.run_id:
+            if record and record.id in self._plans and record.runs[-1].run_id == child.run_id:
                 jobs.append(job := self._open_run(owner, record, is_top=False))
                 run = job.run
-            elif stored := next(
-                (r for r in record.as_lost().runs if r.run_id == child.run_id and not r.in_flight),
-                None,
-            ):
-                owner.adopt(run := run_of(stored, profile, self._shared.load(record)[0]))
+            elif ended := self._ended(child.run_id, owner.profiles):
+                owner.adopt(run := ended)
             else:
                 continue
             if child.is_recent:
