@@ -89,3 +89,16 @@ async def test_a_session_is_not_opened_while_a_follow_up_of_its_turn_runs(store)
                 await agents.session("chat", key="1")
         await aside.cancel()
         assert (await ask(ours, "Two."))[1].output.endswith("Two.")
+
+
+async def test_a_follow_up_of_a_turn_cannot_overwrite_a_waiting_message(store, monkeypatch):
+    async with (runtime := chat(store)).subagents(owner="ann") as agents:
+        session, first = await ask(agents, "One.")
+        with monkeypatch.context() as patched:
+            patched.setattr(_Turns, "start", never)
+            await session.send("Two.")
+            await die(runtime)
+    async with chat(store).subagents(owner="ann") as agents:
+        with pytest.raises(SubagentError, match="Open that session by its key"):
+            await (await agents.restore(first.run_id)).follow_up("Aside.")
+        assert (await (await agents.session("chat", key="1")).reply()).output == "One. Two."

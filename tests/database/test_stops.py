@@ -3,7 +3,14 @@
 import pytest
 import trio
 
-from kedi_actors import Profile, SubagentCancelled, SubagentFailed, SubagentTimeout, tool
+from kedi_actors import (
+    Profile,
+    SubagentCancelled,
+    SubagentError,
+    SubagentFailed,
+    SubagentTimeout,
+    tool,
+)
 from kedi_actors.store.tables import Tables
 from kedi_actors.testing import call
 from tests.database.test_recovery import boss, recovered
@@ -99,9 +106,14 @@ async def test_a_stopped_turn_is_not_taken_up_again(store, how, key):
         await (session := await agents.session("boss", key=key)).send("Go.")
         await first.entered.wait()
         await session.send("Unread.")
+        turn = first.runtime.statistics().tasks[0].run_id
         async with trio.open_nursery() as nursery:
             nursery.start_soon(first.die_in_teardown)
             await getattr(session, how)()
+    if key:
+        async with worker(store, *first.profiles).subagents(owner="ann") as agents:
+            with pytest.raises(SubagentError, match="Open that session by its key"):
+                await (await agents.restore(turn)).resume()
     async with worker(store, *first.profiles).subagents(owner="ann", recover=True) as agents:
         if key:
             session = await agents.session("boss", key=key)

@@ -23,7 +23,7 @@ from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Recovered, Run, RunJob, new_run_id
 from kedi_actors.runtime.session import SessionActor
 from kedi_actors.runtime.shared.held import Deferred, Held
-from kedi_actors.runtime.shared.runs import SharedRuns, shared_runs
+from kedi_actors.runtime.shared.runs import SharedRuns, check_no_session_waits, shared_runs
 from kedi_actors.schemas import output_for
 from kedi_actors.store.records import (
     ConversationRecord,
@@ -71,6 +71,8 @@ async def recover(
     after = asked and asked.after
     if after and not top.has_in_flight(after.run_id):
         return None
+    if after and top.has_stopped:
+        check_no_session_waits(top, after.run_id)
     top = top.as_lost() if top.has_stopped else top
     if _left(top).is_due and top.sharing and not (top.sharing.session_key or after):
         top = _with_next_turn(top)

@@ -89,6 +89,8 @@ class SharedRuns(StoredRuns):
             elif self.load(record)[1].is_elsewhere or held.frozen:
                 problem = f"{run.run_id} can't go on here while another process is using it."
                 raise SubagentError(f"{problem} Attach to it, or wait for it.", run.run_id)
+            else:
+                check_no_session_waits(record, run.run_id)
 
     def started(self, run: Run, place: Place, waited_for: str | None, tie: Tie) -> None:
         assert run.job
@@ -225,3 +227,14 @@ def shared_runs(owner: Owner, for_what: str) -> SharedRuns:
     if not isinstance(owner.stored, SharedRuns):
         raise StateError(f"{for_what} needs a database. Give the runtime a store=.")
     return owner.stored
+
+
+def check_no_session_waits(record: ConversationRecord, run_id: str) -> None:
+    """Going on from one of its turns would overwrite its waiting messages and its children."""
+    left = record.unfinished
+    if left and (left.letters or left.children) and record.sharing and record.sharing.session_key:
+        raise SubagentError(
+            f"{run_id} is a turn of a session that had work left when its process ended. "
+            "Open that session by its key.",
+            run_id,
+        )
