@@ -1,11 +1,13 @@
 """Kill and pause real worker processes at random, and then check the store against their journal.
 
-    python -m tests.database.chaos sqlite --kills 200 --owner ann
+    python -m tests.database.chaos sqlite --kills 200 --owner ann --steps 40
     python -m tests.database.chaos sqlite --kills 30 --owner ann --direct
     python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20 \\
         --steps 200
 
-The seed settles each choice, but not how far a worker has got by then.
+The seed settles each choice, but not how far a worker has got by then. With many kills and few
+`--steps`, each worker dies before a recovered run's first step is committed. Each restart costs
+that run a request, so it ends in `BudgetExceeded` at its cap, and the check fails.
 """
 
 import argparse
