@@ -27,8 +27,7 @@ async def stop_tree(process: trio.Process) -> int | None:
             await process.wait()
         status = process.returncode
         for escalation in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, escalation)  # For any that were born since the look.
+            signal_group(process.pid, escalation)  # For any that were born since the look.
             await signal_and_wait(tree, escalation)
         with trio.move_on_after(STEP_SECONDS):
             await process.wait()
@@ -47,6 +46,11 @@ async def members(process: trio.Process) -> list[psutil.Process]:
         return list(found)
 
     return await run_in_thread(look, "finding a process's children", charged=False)
+
+
+def signal_group(leader: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
 
 
 async def signal_and_wait(tree: list[psutil.Process], number: int) -> None:

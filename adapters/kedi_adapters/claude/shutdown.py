@@ -4,7 +4,6 @@ Its own ways are too weak: a closed stdin lets it finish the turn, and an interr
 comes early, and doesn't wait for a command's descendants.
 """
 
-import os
 import signal
 from contextlib import suppress
 
@@ -38,21 +37,16 @@ async def end_commands(claude: trio.Process, expected: int) -> bool:
 
 
 def resume(claude: trio.Process) -> None:
-    _signal_group(claude.pid, signal.SIGCONT)
+    process_tree.signal_group(claude.pid, signal.SIGCONT)
 
 
 async def _pause(claude: trio.Process) -> list[psutil.Process]:
     """Returns its tree, to which it can add nothing while it's paused."""
-    _signal_group(claude.pid, signal.SIGSTOP)
+    process_tree.signal_group(claude.pid, signal.SIGSTOP)
     return await process_tree.members(claude)
 
 
 async def _kill(members: list[psutil.Process]) -> None:
     for member in members:  # A command leads a group, which has any that were born since the look.
-        _signal_group(member.pid, signal.SIGKILL)
+        process_tree.signal_group(member.pid, signal.SIGKILL)
     await process_tree.signal_and_wait(members, signal.SIGKILL)
-
-
-def _signal_group(leader: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)
