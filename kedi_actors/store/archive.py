@@ -9,7 +9,6 @@ Each name in capitals is a hash, so no text ever becomes a path. `runs` and `own
 to look: the record itself is always checked. So a crash that leaves them stale does no harm.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from pathlib import Path
 
 from kedi_actors.errors import StateError
 from kedi_actors.store import disk, records
-from kedi_actors.store.records import ConversationRecord, Encoded
+from kedi_actors.store.records import ConversationRecord, Encoded, hash_of
 
 
 class Archive:
@@ -33,13 +32,13 @@ class Archive:
         return self._read(name.removesuffix(".json") for name in _names(self._conversations))
 
     def listed(self, parent: str | None, owner: str) -> Iterator[ConversationRecord]:
-        prefix = f"{_hash([parent, True])}-"
-        names = _names(self._owners / _hash(owner))
+        prefix = f"{hash_of([parent, True])}-"
+        names = _names(self._owners / hash_of(owner))
         return self._read(name.removeprefix(prefix) for name in names if name.startswith(prefix))
 
     def near(self, run_id: str) -> Iterator[ConversationRecord]:
         """Those that may have this run."""
-        names = [_hash(run_id)]
+        names = [hash_of(run_id)]
         with suppress(FileNotFoundError):
             names.append(Path((self._runs / names[0]).read_text(errors="replace")).name)
         return self._read(names)
@@ -58,7 +57,7 @@ class Archive:
         try:
             self._make(self._conversations, self._runs, self._owners, self._temporary)
             for each in conversations:
-                record, name = each.record, _hash(each.record.id)
+                record, name = each.record, hash_of(each.record.id)
                 for pointer in self._pointers(record):
                     if not pointer.exists():
                         stage(pointer, name.encode())
@@ -85,15 +84,15 @@ class Archive:
 
     def forget(self, owner: str, ids: Iterable[str]) -> None:
         """Delete this owner's conversations, and any copies of `ids` from before it had them."""
-        markers = self._owners / _hash(owner)
-        names = {name.partition("-")[2] for name in _names(markers)} | set(map(_hash, ids))
+        markers = self._owners / hash_of(owner)
+        names = {name.partition("-")[2] for name in _names(markers)} | set(map(hash_of, ids))
         self._delete(names, lambda key: key == owner)
         with suppress(FileNotFoundError):
             shutil.rmtree(markers)
 
     def expire(self, before: float, ids: Iterable[str], spared: Iterable[str]) -> None:
         """Delete `ids`, and all but `spared` that last changed `before` that time."""
-        names, kept = set(map(_hash, ids)), set(map(_hash, spared))
+        names, kept = set(map(hash_of, ids)), set(map(hash_of, spared))
         for file_name in _names(self._conversations):
             name = file_name.removesuffix(".json")
             if name not in kept and self._path(name).stat().st_mtime < before:
@@ -110,7 +109,7 @@ class Archive:
     def _delete(self, names: set[str], is_owner: Callable[[str | None], bool]) -> None:
         if self._backup.exists():
             old = json.loads(self._backup.read_bytes())["conversations"]
-            kept = [c for c in old if not (_hash(c["id"]) in names or is_owner(c["owner"]))]
+            kept = [c for c in old if not (hash_of(c["id"]) in names or is_owner(c["owner"]))]
             if len(kept) < len(old):
                 self.back_up(records.document((json.dumps(c).encode() for c in kept), version=1))
         for name in names:
@@ -140,15 +139,11 @@ class Archive:
         return self._conversations / f"{name}.json"
 
     def _pointers(self, record: ConversationRecord) -> list[Path]:
-        return [self._runs / _hash(run.run_id) for run in record.runs if run.run_id != record.id]
+        return [self._runs / hash_of(run.run_id) for run in record.runs if run.run_id != record.id]
 
     def _marker(self, record: ConversationRecord) -> Path | None:
-        name = f"{_hash([record.parent, record.listed])}-{_hash(record.id)}"
-        return None if record.owner is None else self._owners / _hash(record.owner) / name
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+        name = f"{hash_of([record.parent, record.listed])}-{hash_of(record.id)}"
+        return None if record.owner is None else self._owners / hash_of(record.owner) / name
 
 
 def _names(folder: Path) -> list[str]:

@@ -4,14 +4,13 @@ They cost the same however long the conversation is. Most are a step of a run: a
 change to the row that touches no index.
 """
 
-import hashlib
 import json
 from typing import NamedTuple
 
 import attrs
 
 from kedi_actors.store.database import Statement, marks
-from kedi_actors.store.records import ChildRecord, ConversationRecord
+from kedi_actors.store.records import ChildRecord, ConversationRecord, hash_of
 from kedi_actors.transcript import codec
 
 dump = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
@@ -55,7 +54,7 @@ class Change(NamedTuple):
 
 def key_of(*values: str | None) -> str:
     """Users' text never reaches an index, which limits its length and its characters."""
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
+    return hash_of(values)
 
 
 def change(record: ConversationRecord, row: Row | None, me: int) -> Change:

@@ -104,7 +104,7 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         assert record.sharing
         left = record.unfinished or _NOTHING
         # As after `Session.stop`, a session keeps its background children and its input.
-        is_turn, kept = record.sharing.session_key is not None, None
+        is_turn, kept = record.session_key is not None, None
         for child in left.children:
             if not (is_turn and child.origin and child.origin.tie == "BACKGROUND"):
                 waiting.append(child.run_id)

@@ -1,5 +1,6 @@
 """What is stored. A change to these classes is a new version, with a migration."""
 
+import hashlib
 import json
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, Self, TypeAlias
@@ -212,6 +213,10 @@ class ConversationRecord:
         return self.sharing.unfinished if self.sharing else None
 
     @property
+    def session_key(self) -> str | None:
+        return self.sharing.session_key if self.sharing else None
+
+    @property
     def has_stopped(self) -> bool:
         """Whether its process ended during a teardown, so that `as_lost` has the real ending."""
         return bool(self.unfinished and self.unfinished.stop) and not self.is_held
@@ -262,7 +267,7 @@ class ConversationRecord:
         entries = (*self.entries, *self.closing_results())
         stop = (left := self.unfinished) and left.stop
         # A session keeps its input for the next turn.
-        if left and stop and not (left.is_due or (self.sharing and self.sharing.session_key)):
+        if left and stop and not (left.is_due or self.session_key):
             unread = [each for each in left.letters if each != self.unsent_task]
             entries += tuple(Notice(f"{_UNREAD}{each.text}") for each in unread if each.text)
 
@@ -274,6 +279,11 @@ class ConversationRecord:
 
         runs = tuple(lost(run) if run.in_flight else run for run in self.runs)
         return attrs.evolve(self, runs=runs, entries=entries)
+
+
+def hash_of(value: object) -> str:
+    """What stands for users' text in a path or an index. It's stored, so it may never change."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
 def not_json(record: ConversationRecord, error: Exception) -> str:

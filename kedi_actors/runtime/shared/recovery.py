@@ -74,7 +74,7 @@ async def recover(
     if after and top.has_stopped:
         check_no_session_waits(top, after.run_id)
     top = top.as_lost() if top.has_stopped else top
-    if _left(top).is_due and top.sharing and not (top.sharing.session_key or after):
+    if _left(top).is_due and not (top.session_key or after):
         top = _with_next_turn(top)
     tree = _Tree(shared, records)
     await tree.prepare(owner, top, owner.find_profile(top.subagent), asked)
@@ -175,8 +175,8 @@ class _Tree:
     def open(self, owner: Owner, top: ConversationRecord) -> Run | SessionActor | None:
         owner.check_open()
         start = self._plans[top.id].start
-        if top.sharing and top.sharing.session_key and not start.after:
-            session = self._open_session(owner, top, top.sharing.session_key)
+        if top.session_key and not start.after:
+            session = self._open_session(owner, top, top.session_key)
             if _left(top).is_closing:
                 session.begin_closing()
             return session

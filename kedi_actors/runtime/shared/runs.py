@@ -232,7 +232,7 @@ def shared_runs(owner: Owner, for_what: str) -> SharedRuns:
 def check_no_session_waits(record: ConversationRecord, run_id: str) -> None:
     """Going on from one of its turns would overwrite its waiting messages and its children."""
     left = record.unfinished
-    if left and (left.letters or left.children) and record.sharing and record.sharing.session_key:
+    if left and (left.letters or left.children) and record.session_key:
         raise SubagentError(
             f"{run_id} is a turn of a session that had work left when its process ended. "
             "Open that session by its key.",

@@ -93,8 +93,7 @@ def _follow_up(record: ConversationRecord, held: Held | None) -> str | None:
     if held and held.live:
         return held.live.run_id
     is_live = record.is_held and record.in_flight
-    is_turn = record.sharing and record.sharing.session_key
-    return record.runs[-1].run_id if is_live and not is_turn else None
+    return record.runs[-1].run_id if is_live and not record.session_key else None
 
 
 def _give_deps(shared: SharedRuns, top: Held, actor: SessionActor, deps: object) -> None:
