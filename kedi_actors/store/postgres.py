@@ -15,7 +15,7 @@ from typing import Any
 import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from kedi_actors.errors import ProfileError, StateError
@@ -98,7 +98,8 @@ class _Connection:
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator["_Connection"]:
         try:
-            if self._raw is None or self._raw.closed:
+            if self._raw is None or not _is_ready(self._raw.pgconn):
+                self.close()
                 setup = _SETUP.format(silence=SILENCE_SECONDS, holder=self._holder)
                 self._raw, self._prepared = self._database.connect(setup), {}
             if writes:
@@ -184,6 +185,11 @@ class _Connection:
 
     def wake(self, holder: int) -> None:
         self.execute("SELECT pg_notify(?, '')", f"kedi_{holder}")
+
+
+def _is_ready(server: PGconn) -> bool:
+    """A failure can leave a connection open but in the middle of a command, which is for good."""
+    return server.transaction_status == TransactionStatus.IDLE and not server.pipeline_status
 
 
 def _numbered(statement: str) -> bytes:

@@ -1,12 +1,16 @@
 import logging
 import secrets
 import traceback
+from contextlib import closing
 
+import psycopg
 import pytest
 import trio
 
 from kedi_actors import Profile, StateError, SubagentCancelled, tool
 from kedi_actors.store import shared
+from kedi_actors.store.location import database_at
+from kedi_actors.store.shared import new_holder
 from kedi_actors.testing import call
 from tests.database.outages import Full, NoSpace, Proxy
 from tests.database.postgres import PASSWORD, Postgres
@@ -114,3 +118,24 @@ async def test_a_run_goes_on_after_the_server_has_crashed_and_restarted():
             await trio.to_thread.run_sync(server.start)
             assert (await job.wait()).output == "paid"
         assert (await stored(store, payer)).output == "paid" and payer.paid == [True]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_connection_that_is_left_in_the_middle_of_a_command_is_replaced(
+    postgres, monkeypatch, writes
+):
+    def fail_once_sent(command, *_, **__):
+        """As psycopg does if it sees a socket's error before libpq has, which stays "open"."""
+        monkeypatch.undo()
+        next(command)
+        raise psycopg.OperationalError("connection socket closed")
+
+    with closing(database_at(postgres.new_store()).connection(new_holder())) as connection:
+        with (
+            pytest.raises(StateError, match="connection socket closed"),
+            connection.transaction(writes=writes) as db,
+        ):
+            monkeypatch.setattr(psycopg.waiting, "wait", fail_once_sent)
+            db.execute("SELECT pg_sleep(60)")
+        with connection.transaction(writes=writes) as db:
+            assert db.execute("SELECT 1") == [(1,)]
