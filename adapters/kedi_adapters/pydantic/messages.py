@@ -165,9 +165,9 @@ def to_response(reply: Reply) -> ModelResponse:
         elif isinstance(part, ToolCall):
             held = {"part_kind": "tool-call", "tool_name": part.name, "tool_call_id": part.id}
             held["args"] = part.arguments_json
-        data = part.data or {"parts": [{}]}
+        data = part.data or {}
         response |= data.get("response", {})
-        parts += [held | stored for stored in data["parts"]]
+        parts += [held | stored for stored in data.get("parts", [{}])]
     [message] = ModelMessagesTypeAdapter.validate_python([response | {"parts": parts}])
     assert isinstance(message, ModelResponse)
     return message
@@ -235,12 +235,17 @@ def _part(run: list[dict[str, Any]]) -> Part:
     first = run[0]
     if first["part_kind"] == "tool-call":
         held = first.pop("tool_call_id"), first.pop("tool_name"), first.pop("args", None)
-        return ToolCall(*held, data={"parts": run})
+        return ToolCall(*held, data=_data_of(first))
     if not (message := _message_of(first)):
         return Opaque({"parts": run}, is_reasoning=first["part_kind"] == "thinking")
     if len(run) == 1:
-        said = first.pop("content")
+        said, data = first.pop("content"), _data_of(first)
     else:
         said = "".join(piece["content"] for piece in run if _message_of(piece))
-        run = [piece for piece in run if not _message_of(piece) or piece["content"].strip()]
-    return Text(said, commentary=message[1] == "commentary", data={"parts": run})
+        data = {"parts": [each for each in run if not _message_of(each) or each["content"].strip()]}
+    return Text(said, commentary=message[1] == "commentary", data=data)
+
+
+def _data_of(rest: dict[str, Any]) -> dict[str, Any]:
+    """Most parts hold nothing that their entry doesn't say already."""
+    return {"parts": [rest]} if rest.keys() - {"part_kind"} else {}
