@@ -61,10 +61,11 @@ class OpenModel:
         # The runtime retries, so that every try is counted.
         if quick := may_stand_in and _is_on_a_known_client(model) and with_shortcuts(model):
             model, settings["max_retries"] = quick, None
-        elif any(m.provider and "max_retries" not in m.unsupported_settings for m in inner):
-            settings["max_retries"] = 0
-        if may_stand_in and model is inner[0] and _module_of(model):
-            model = preparing_once(model)
+        else:
+            if any(m.provider and "max_retries" not in m.unsupported_settings for m in inner):
+                settings["max_retries"] = 0
+            if may_stand_in and model is inner[0] and _module_of(model):
+                model = preparing_once(model)
         if effort := settings.pop("effort", None):
             if not any(map(_thinks, inner)):  # Pydantic AI would drop the setting without a word.
                 raise ProfileError(
