@@ -2,8 +2,10 @@
 
 import functools
 import gc
+import math
 import re
 
+import anthropic
 import httpx2
 import openai
 import psutil
@@ -12,9 +14,10 @@ import trio
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
-from kedi_actors import Attachment, KediRuntime, Profile, tool
+from kedi_actors import Attachment, KediRuntime, Profile, SubagentFailed, tool
 from kedi_adapters import DirectAdapter
 from kedi_adapters.pydantic import connections, models, shortcuts
+from kedi_adapters.pydantic.deltas import JoiningDecoder
 from tests.conformance.backend import CHAT, MESSAGES, RESPONSES
 from tests.model_server import Call, Hold, Reply, Status
 
@@ -60,6 +63,7 @@ async def converse(server, model, stream=False, **options):
 @pytest.mark.parametrize(
     ("stream", "settings"),
     [
+        (False, {}),
         (False, {"max_tokens": 2000}),
         (True, {"extra_body": {"seed": 7}, "extra_headers": {"x-team": "ours"}}),
     ],
@@ -102,6 +106,60 @@ async def test_a_client_neither_walks_nor_encodes_the_history(server, monkeypatc
 
     assert script.requests[0].text == "A long history."
     assert walked and "A long history." not in repr(walked)
+
+
+@pytest.mark.parametrize("odd", [math.nan, b"bytes"])
+async def test_a_setting_that_is_not_json_is_refused_and_not_sent(server, odd):
+    script = server.script("", "Hi.")
+    profile = Profile("agent", model=CHAT, settings={"extra_body": {"seed": odd}})
+
+    with pytest.raises(SubagentFailed, match="JSON"):
+        await KediRuntime([profile]).run("agent", "Hello.")
+
+    assert not script.requests
+
+
+@pytest.mark.parametrize(("stream", "deltas"), [(False, 3), (True, 5)])
+async def test_claudes_deltas_are_joined_unless_they_are_read(server, monkeypatch, stream, deltas):
+    """If this fails, the private method that `shortcuts` overrides has moved."""
+    usual, seen = anthropic.AsyncAnthropic._process_response_data, []
+
+    def watched(client, *, data, **others):
+        seen.append(data["type"])
+        return usual(client, data=data, **others)
+
+    monkeypatch.setattr(anthropic.AsyncAnthropic, "_process_response_data", watched)
+    server.script("", Reply(ODD, reasoning="Let me see."))
+
+    async with KediRuntime([Profile("agent", model=MESSAGES)]).subagents() as agents:
+        result = await (await agents.start("agent", "Hello.", stream=stream)).wait()
+
+    assert result.output == ODD and seen.count("content_block_delta") == deltas
+
+
+@pytest.mark.parametrize("ending", ["error", "nothing"])
+async def test_a_reply_of_claudes_that_breaks_off_unread_leaves_no_generator_open(server, ending):
+    server.script("", Reply("Half of it", ending=ending), "Hi.")
+
+    assert await DirectAdapter(MESSAGES).invoke("Hello.") == "Hi."
+
+    gc.collect()  # Trio would warn of each, which fails the test.
+
+
+async def test_only_like_deltas_of_one_block_are_joined():
+    def text(index, piece):
+        return f'{{"index":{index},"delta":{{"type":"text_delta","text":"{piece}"}}}}'
+
+    async def chunks():
+        for data in sent:
+            yield f"event: content_block_delta\ndata: {data}\n\n".encode()
+
+    odd = ["{", '{"delta":{"type":"text_delta"}}', text(1, "\\ud83d")]
+    sent = [text(0, "a"), text(0, "b"), text(1, "c"), *odd, text(1, "d"), text(1, "e")]
+
+    events = JoiningDecoder(anthropic._streaming.SSEDecoder()).aiter_bytes(chunks())
+
+    assert [e.data async for e in events] == [text(0, "ab"), text(1, "c"), *odd, text(1, "de")]
 
 
 @pytest.mark.parametrize("wrapped", ["create", "request"])

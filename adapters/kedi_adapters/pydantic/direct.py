@@ -41,7 +41,9 @@ class DirectDriver:
             if (on_text := request.on_text) and model.can_stream:
                 stream = model_request_stream(model.model, messages, **options)
                 return closing_http_generators(sending.streamed(stream, on_text))
-            return model_request(model.model, messages, **options)
+            whole = model_request(model.model, messages, **options)
+            # Pydantic AI streams Claude's replies by itself.
+            return closing_http_generators(whole) if model.is_claude else whole
 
         return to_reply(await sending.send(model, ask, self._messages(request)))
 

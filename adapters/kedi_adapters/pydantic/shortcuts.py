@@ -10,6 +10,7 @@ still right.
 """
 
 import functools
+import json
 import marshal
 from collections.abc import Awaitable, Mapping
 from types import FunctionType
@@ -18,6 +19,8 @@ from typing import Any, TypeVar, cast
 import pydantic_core
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
+
+from kedi_adapters.pydantic.deltas import JoiningDecoder
 
 T = TypeVar("T")
 
@@ -37,14 +40,20 @@ def with_shortcuts(model: Model) -> Model | None:
                 resource.create = functools.partial(_create_on_openai, view, resource)
         case "anthropic", "AsyncAnthropic":
             view = _client_view(client, _Anthropic, "beta")
+            unread = _on_client(model, _client_view(client, _Unread, "beta"))
+            return _on_client(model, view, request=unread.request)
         case _:
             return None
-    return _view(model, _Model, client=view, _prepared={})
+    return _on_client(model, view)
 
 
 def preparing_once(model: Model) -> Model:
     """The one shortcut that any of Pydantic AI's own models can take."""
     return _view(model, _Model, _prepared={})
+
+
+def _on_client(model: Model, client: Any, **others: object) -> Model:
+    return _view(model, _Model, client=client, _prepared={}, **others)
 
 
 def _client_view(client: Any, mixin: type, *resources: str) -> Any:
@@ -108,7 +117,7 @@ class _Client:
     def _build_request(self, options: Any, **others: Any) -> Any:
         if isinstance(options.json_data, dict):
             body = options.json_data | (options.extra_json or {})
-            if _is_plain(body):  # This encoder takes half the time of the standard one.
+            if _is_json(body):  # This encoder takes half the time of the standard one.
                 content = pydantic_core.to_json(body)
                 options = options.model_copy(
                     update={"json_data": None, "extra_json": None, "content": content}
@@ -126,6 +135,13 @@ class _Anthropic(_Client):
         prepared = await prepare(lighter)
         prepared.json_data |= plain
         return prepared
+
+
+class _Unread(_Anthropic):
+    """For `Model.request`, which gives nobody the text before the reply is whole."""
+
+    def _make_sse_decoder(self, *arguments: Any) -> JoiningDecoder:
+        return JoiningDecoder(cast(Any, super())._make_sse_decoder(*arguments))
 
 
 def _create_on_openai(client: Any, resource: Any, **fields: Any) -> Awaitable[Any]:
@@ -146,6 +162,15 @@ def _plain_fields(body: Mapping[str, Any], extra: Mapping[str, Any] | None) -> d
     """Those that are worth a shortcut, can take one, and aren't overruled by the user's `extra`."""
     names = [name for name in _BULKY if name in body and name not in (extra or ())]
     return {name: body[name] for name in names if _is_plain(body[name])}
+
+
+def _is_json(body: dict[str, Any]) -> bool:
+    """The faster encoder would also send what the client refuses, such as NaN in a setting."""
+    try:
+        json.dumps({k: v for k, v in body.items() if k not in _BULKY}, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return _is_plain(body)
 
 
 def _is_plain(value: Any) -> bool:

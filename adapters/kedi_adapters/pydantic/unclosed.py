@@ -10,9 +10,11 @@ import types
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
+from kedi_adapters.pydantic import deltas
+
 T = TypeVar("T")
 
-_OF_ONE_RESPONSE = "httpcore", "httpx", "openai._streaming", "anthropic._streaming"
+_OF_ONE_RESPONSE = "httpcore", "httpx", "openai._streaming", "anthropic._streaming", deltas.__name__
 
 
 async def closing_http_generators(reading: Coroutine[Any, Any, T]) -> T:
