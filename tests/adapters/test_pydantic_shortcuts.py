@@ -138,11 +138,16 @@ async def test_claudes_deltas_are_joined_unless_they_are_read(server, monkeypatc
 
 
 @pytest.mark.parametrize("ending", ["error", "nothing"])
-async def test_a_reply_of_claudes_that_breaks_off_unread_leaves_no_generator_open(server, ending):
-    server.script("", Reply("Half of it", ending=ending), "Hi.")
+@pytest.mark.parametrize("model", [MESSAGES, RESPONSES])
+async def test_a_stream_that_breaks_off_unread_leaves_no_generator_open(server, model, ending):
+    if model == RESPONSES:
+        profile = {"openai_responses_requires_streaming": True}
+        model = OpenAIResponsesModel(model.partition(":")[2], profile=profile)
+    script = server.script("", Reply("Half of it", ending=ending), "Hi.")
 
-    assert await DirectAdapter(MESSAGES).invoke("Hello.") == "Hi."
+    assert await DirectAdapter(model).invoke("Hello.") == "Hi."
 
+    assert script.requests[0].body["stream"]
     gc.collect()  # Trio would warn of each, which fails the test.
 
 

@@ -42,8 +42,7 @@ class DirectDriver:
                 stream = model_request_stream(model.model, messages, **options)
                 return closing_http_generators(sending.streamed(stream, on_text))
             whole = model_request(model.model, messages, **options)
-            # Pydantic AI streams Claude's replies by itself.
-            return closing_http_generators(whole) if model.is_claude else whole
+            return closing_http_generators(whole) if model.streams_unasked else whole
 
         return to_reply(await sending.send(model, ask, self._messages(request)))
 

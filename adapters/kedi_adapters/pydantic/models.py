@@ -50,6 +50,7 @@ class OpenModel:
     is_claude: bool
     may_force_calls: bool
     can_stream: bool
+    streams_unasked: bool
     takes_only_text_results: bool
     sending: Callable[[], AbstractContextManager[None]]
     """To be held around each request."""
@@ -83,6 +84,7 @@ class OpenModel:
             is_claude=any(m.system == "anthropic" or "claude" in m.model_name for m in inner),
             may_force_calls="auto" not in choices,
             can_stream=all(map(_can_stream, inner)),
+            streams_unasked=any(map(_streams_unasked, inner)),
             takes_only_text_results=any(map(_is_on_chat_completions, inner)),
             sending=partial(bedrock.one_try, clients) if clients else nullcontext,
         )
@@ -216,6 +218,11 @@ def _can_stream(model: Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not Model.request_stream
+
+
+def _streams_unasked(model: Model) -> bool:
+    needs_to = model.profile.get("openai_responses_requires_streaming")
+    return bool(needs_to) or _module_of(model) == "anthropic"
 
 
 def _is_on_chat_completions(model: Model) -> bool:
