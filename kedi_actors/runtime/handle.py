@@ -59,8 +59,8 @@ class SubagentTask:
 
     @property
     def transcript(self) -> Transcript:
-        """Its conversation as it is now, with any earlier and later runs of it."""
-        return self._run.conversation.transcript
+        """Its conversation as it is now, with any earlier and later runs but another owner's."""
+        return self._owner.transcript(self._run.conversation)
 
     @property
     def usage(self) -> Usage:

@@ -114,6 +114,12 @@ class Owner:
                 "Use them inside its `async with` block."
             )
 
+    def transcript(self, conversation: Conversation) -> Transcript:
+        """Without what another owner has added since taking it up."""
+        if self.stored:
+            return self.stored.transcript(conversation, self.inheritance.key)
+        return conversation.transcript
+
     def find_profile(self, name: str) -> ResolvedProfile:
         if isinstance(name, str) and name in self.profiles:
             return self.profiles[name]

@@ -89,7 +89,7 @@ class Session:
 
     @property
     def transcript(self) -> Transcript:
-        return self._actor.conversation.transcript
+        return self._actor.turns.transcript(self._actor.conversation)
 
     @property
     def usage(self) -> Usage:

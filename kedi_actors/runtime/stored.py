@@ -33,6 +33,7 @@ from kedi_actors.store.records import (
     Sharing,
 )
 from kedi_actors.store.writer import FileStore
+from kedi_actors.transcript import Transcript
 
 
 @attrs.define(eq=False, weakref_slot=True)
@@ -101,6 +102,8 @@ class StoredRuns(abc.ABC):
         self._services = services
         self._store: Store | None = None
         self.filed = weakref.WeakValueDictionary[str, Filed]()
+        self._taken_up = weakref.WeakKeyDictionary[Conversation, tuple[str, Transcript]]()
+        """For each that began with no owner: who has it now, and what it had until then."""
 
     async def open(self) -> Store:
         """The caller holds a lease, and the store stays open until the last one ends."""
@@ -118,6 +121,16 @@ class StoredRuns(abc.ABC):
             await self.serve_store(opened)
         finally:
             self._store = None
+
+    def transcript(self, conversation: Conversation, owner: str | None) -> Transcript:
+        """As much of it as that owner may see. Safe from any thread."""
+        whole = conversation.transcript  # Read first, as a new owner is noted before it adds any.
+        taken_by, before = self._taken_up.get(conversation, (owner, whole))
+        return whole if taken_by == owner else before
+
+    def _note_owner(self, conversation: Conversation, filed: Filed, owner: str | None) -> None:
+        if owner is not None and filed.place.owner is None:
+            self._taken_up[conversation] = owner, conversation.transcript
 
     # Saving.
 
@@ -137,6 +150,7 @@ class StoredRuns(abc.ABC):
         """If a model started it, `waited_for` is the nearest conversation above that code did."""
         key = run.conversation.id
         filed = self.filed.get(key) or self.file(run.conversation, run.subagent, place)
+        self._note_owner(run.conversation, filed, place.owner)
         filed.place = place._replace(listed=place.listed or filed.place.listed)
         filed.live, filed.below = run, set()
         if above := self.filed.get(waited_for or ""):
@@ -247,12 +261,15 @@ class StoredRuns(abc.ABC):
             conversation.on_change = None
 
     def load(self, record: ConversationRecord) -> tuple[Conversation, Filed]:
+        if (had := self.filed.get(record.id)) and had.place.owner not in (None, record.owner):
+            self._drop(record.id)  # It was forgotten elsewhere, and a session has its id again.
         filed = self.filed.get(record.id)
         if not (filed and (conversation := filed.conversation())):
             conversation = Conversation(record.id)
             filed = self.file(conversation, record.subagent, place_of(record))
         late = conversation.entries[filed.entries_saved :]
         if filed.is_behind(record):  # It's new here, or another process has gone on with it.
+            self._note_owner(conversation, filed, record.owner)
             filed.reset(conversation, record.as_lost())
             for entry in late:
                 conversation.add(entry)

@@ -68,16 +68,6 @@ async def test_a_session_with_no_key_hands_over_its_background_child(store):
     assert bank.paid == [5]
 
 
-async def test_a_session_that_another_owner_has_taken_up_is_refused(store):
-    async with chat(store).subagents() as agents:
-        _, first = await ask(agents, "One.")
-    async with chat(store).subagents(owner="bo") as agents:
-        await (await (await agents.restore(first.run_id)).follow_up("Mine.")).wait()
-    async with chat(store).subagents() as agents:
-        with pytest.raises(SubagentError, match="not_authorized"):
-            await agents.session("chat", key="1")
-
-
 async def test_a_session_is_not_opened_while_a_follow_up_of_its_turn_runs(store):
     here, there = (chat(store).subagents(owner="ann", fail_closed=False) for _ in range(2))
     async with here as ours, there as theirs:

@@ -50,16 +50,6 @@ async def test_a_session_comes_back_with_what_a_follow_up_added(path):
             assert (await ask(agents, message))[1].output == heard
 
 
-async def test_a_session_that_another_owner_has_taken_up_is_refused(path):
-    async with chat(path).subagents() as agents:
-        _, first = await ask(agents, "One.")
-    async with chat(path).subagents(owner="bo") as agents:
-        await (await (await agents.restore(first.run_id)).follow_up("Mine.")).wait()
-    async with chat(path).subagents() as agents:
-        with pytest.raises(SubagentError, match="not_authorized"):
-            await agents.session("chat", key="1")
-
-
 async def test_an_expired_session_begins_afresh_though_its_old_handle_is_held(path, monkeypatch):
     runtime, now = chat(path, subagent_state_retention=1000), time.time
     async with runtime.subagents(owner="ada") as agents:

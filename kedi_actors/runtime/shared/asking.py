@@ -28,6 +28,8 @@ class Mirror:
 
     record: ConversationRecord
     read_at: float = 0
+    is_taken_up: bool = False
+    """Whether another owner has gone on with it. Then `record` stays as it was before that."""
     _shown: tuple[ConversationRecord, ConversationRecord] | None = None
 
     @property
@@ -47,7 +49,13 @@ class Mirror:
     def update(self, record: ConversationRecord | None) -> None:
         self.read_at = time.monotonic()
         had = self.record
-        if record and record.serial >= had.serial:
+        if record is None or self.is_taken_up:
+            return
+        if record.owner != had.owner:
+            now = {run.run_id: run for run in record.runs}  # One may have ended meanwhile.
+            runs = tuple(now.get(run.run_id, run) for run in had.runs)
+            self.record, self.is_taken_up = attrs.evolve(had, runs=runs, sharing=None), True
+        elif record.serial >= had.serial:
             is_same = (record.serial, record.is_held) == (had.serial, had.is_held)
             self.record = had if is_same else record
 
@@ -75,6 +83,7 @@ class Asking:
         If the conversation is lost, that is only after `patience`.
         """
         store = self._store()
+        body = {**body, "owner": mirror.record.owner}
         asked = _Asked(Command(secrets.token_hex(12), mirror.record.id, body))
         try:
             await store.use(lambda tables: mail.send(tables, asked.command), writes=True)
@@ -118,7 +127,8 @@ class Asking:
 
     def outstanding(self) -> tuple[list[_Asked], list[Mirror]]:
         stale = time.monotonic() - TICK_SECONDS / 2
-        return list(self._asked), [each for each in self.mirrors if each.read_at < stale]
+        due = [each for each in self.mirrors if each.read_at < stale and not each.is_taken_up]
+        return list(self._asked), due
 
     def hear(
         self,

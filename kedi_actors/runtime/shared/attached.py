@@ -191,8 +191,8 @@ class AttachedTask(SubagentTask):
 
     @property
     def _is_in_flight(self) -> bool:
-        record = self._remote.mirror.record
-        return record.has_in_flight(self._run_id) and not record.has_stopped
+        record, is_taken_up = self._remote.mirror.record, self._remote.mirror.is_taken_up
+        return record.has_in_flight(self._run_id) and not (record.has_stopped or is_taken_up)
 
     async def _restored(self) -> SubagentTask:
         owner, shared = self._owner, self._remote.shared

@@ -17,7 +17,7 @@ from kedi_actors.errors import RunLost, SubagentError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.loop.stream import TextStream
 from kedi_actors.policy.budgets import Account
-from kedi_actors.runtime.outcomes import run_of
+from kedi_actors.runtime.outcomes import place_of, run_of
 from kedi_actors.runtime.owner import Owner, Prepared, Start
 from kedi_actors.runtime.profiles import ResolvedProfile
 from kedi_actors.runtime.run import Recovered, Run, RunJob, new_run_id
@@ -60,13 +60,15 @@ async def resume(owner: Owner, start: Start) -> Run:
 async def recover(
     owner: Owner, top_id: str, asked: Start | None = None
 ) -> Run | SessionActor | None:
-    """None if it isn't lost after all, another process has been quicker, or it had been stopped.
+    """None if it isn't lost after all, another process or owner has it, or it had been stopped.
 
     `asked` is the resume or the opening of a session that this is for, if any.
     """
     shared = shared_runs(owner, "Recovery")
     records = await shared.store().use(lambda tables: tables.tree(top_id))
     if not (records and (top := records[0]).unfinished) or top.is_held:
+        return None
+    if not owner.place.may_have(place_of(top)):
         return None
     after = asked and asked.after
     if after and not top.has_in_flight(after.run_id):

@@ -161,6 +161,8 @@ def _remember(latest: dict[str, T], key: str, value: T, limit: int) -> None:
 
 
 def _target(held: Held, body: dict[str, Any]) -> Run | SessionActor | None:
+    if body["owner"] != held.place.owner:  # It had none when the sender got its handle.
+        return None
     if "run" in body:
         return held.live if held.live and held.live.run_id == body["run"] else None
     return held.open_session
