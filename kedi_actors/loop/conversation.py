@@ -40,6 +40,9 @@ class Keeper(Protocol):
     async def permit(self, intent: Callable[[], None] | None = None) -> None:
         """The same, before new work. `intent` notes what that is, unless the process is leaving."""
 
+    async def confirm_hold(self) -> None:
+        """Before work that needs no record. It waits only if the hold may have been lost."""
+
     def has_deferred(self, profile: str, request: ApprovalRequest) -> bool:
         """Whether that profile's handler deferred this before a restart."""
 

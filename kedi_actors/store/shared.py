@@ -36,10 +36,18 @@ TICK_SECONDS = 0.25
 """How often it looks for news unasked, writes progress, and tries again after a failure."""
 PATIENCE_SECONDS = 30
 """How long the database may be away before whoever waits for it gets `StateError`."""
+TRUST_SECONDS = 2
+"""How long an answer shows that the lock is still ours. It's less than the time for which a
+restarted server keeps a holder's trees, and far less than the silence that a server tolerates."""
 
 
 def new_holder() -> int:
     return 2**62 + secrets.randbits(62)
+
+
+def has_passed(seconds: float, since: float) -> bool:
+    """By the wall clock, which counts a machine's sleep too. If it was set back, they may have."""
+    return not 0 <= time.time() - since < seconds
 
 
 class Client(Protocol):
@@ -118,6 +126,10 @@ class SharedStore:
         """Those that it holds, as it last wrote them. Only its thread uses this."""
         self.failure: StateError | None = None
         self._failing_since = self._busy_since = math.inf
+        self._heard_at = -math.inf
+        """When it sent the last look that was answered."""
+        self._checking: _Batch | None = None
+        """After a failure, the commit that shows which conversations it still holds."""
 
     # As a `Store`.
 
@@ -174,6 +186,12 @@ class SharedStore:
         self._look_at = -math.inf
         self._woken.set()
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether another process may have taken something that it thinks it holds."""
+        is_unchecked = self.failure or (self._checking and not self._checking.committed.is_set())
+        return bool(is_unchecked) or has_passed(TRUST_SECONDS, self._heard_at)
+
     def check_reachable(self) -> None:
         if trio.current_time() >= self._away_since + PATIENCE_SECONDS:
             raise self._given_up()
@@ -219,8 +237,9 @@ class SharedStore:
             await self._run(self._jobs[0])
             self._jobs.popleft()
         if self._look_at <= now:
-            self._look_at = now + TICK_SECONDS
+            self._look_at, sent_at = now + TICK_SECONDS, time.time()
             (await self._transact(self._client.look(), writes=False))()
+            self._heard_at = sent_at
         if self._sweep_at <= now:
             await self._transact(self._sweep, writes=True)
             self._sweep_at = now + sweep_seconds(self._retention)
@@ -299,7 +318,7 @@ class SharedStore:
             self.look_now()
             return False
         if self.failure:
-            self.failure, self._failing_since = None, math.inf
+            self.failure, self._failing_since, self._checking = None, math.inf, self._next
             self._client.reconnected()
         return True
 

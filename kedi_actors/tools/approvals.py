@@ -113,10 +113,10 @@ async def approved(call: Call, review: Review) -> dict[str, Any] | None:
         call.place.settle(alone=call.has_effects)
         call.waiting_on = "turn of"
         await call.place.wait()
-        keeper = call.context.conversation.keeper
-        if keeper and (call.has_effects or call.if_lost == "goes on"):
+        if keeper := call.context.conversation.keeper:
             call.waiting_on = "commit of"
-            await keeper.permit(call.intend)
+            is_recorded = call.has_effects or call.if_lost == "goes on"
+            await (keeper.permit(call.intend) if is_recorded else keeper.confirm_hold())
         call.waiting_on = "tool"
         return proposal.arguments
     return None

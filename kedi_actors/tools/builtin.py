@@ -28,6 +28,8 @@ class Builtin:
             call.place.leave()
         try:
             arguments = self._signature.parse(call.request.arguments_json)
+            if keeper := call.context.conversation.keeper:
+                await keeper.confirm_hold()
             call.begin()
             result = await self._fn(call, **arguments)
         except BadArguments as error:

@@ -1,4 +1,4 @@
-"""A conversation with no owner goes to the first that takes it up. Nobody else sees what it adds."""
+"""A conversation with no owner goes to the first to take it up. Nobody else sees what it adds."""
 
 import pytest
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
@@ -29,10 +30,12 @@ from kedi_actors.store.records import (
     Unfinished,
     UsageRecord,
 )
-from kedi_actors.store.shared import SharedStore
+from kedi_actors.store.shared import SharedStore, has_passed
 
 KNOWN_CHILDREN = 100
 """How many of its latest children a run can still address after a restart, besides live ones."""
+STALE_SECONDS = 15
+"""A commit that took this long may have been made before a pause, which may have cost the hold."""
 
 
 @attrs.define(eq=False)
@@ -119,7 +122,17 @@ class Held(Filed):
             await trio.sleep_forever()
         if intent:
             intent()
-        await self.commit()
+        await self._prove_hold()
+
+    async def confirm_hold(self) -> None:
+        if self.store().is_in_doubt:
+            await self._prove_hold()
+
+    async def _prove_hold(self) -> None:
+        began = -math.inf
+        while has_passed(STALE_SECONDS, began):
+            began = time.time()
+            await self.commit()
 
     def has_deferred(self, profile: str, request: ApprovalRequest) -> bool:
         return self._earlier(profile, request) is not None

@@ -66,6 +66,9 @@ class McpTool:
             return
         try:
             connection = await self._connect()
+            if keeper := call.context.conversation.keeper:  # Starting a server may take long.
+                await keeper.confirm_hold()
+                connection = await self._connect()  # So may that, and this must be a live one.
         except ProfileError as error:
             call.fail(f"This call never started. {error}")
         else:
