@@ -355,6 +355,9 @@ class Owner:
         if (run := self.runs.get(run_id)) and run in self.started:
             self.started[run] = True
 
+    def is_uncollected(self, run_id: str) -> bool:
+        return (run := self.runs.get(run_id)) is not None and not self.started.get(run, True)
+
     def take_ended(self) -> dict[Run, bool]:
         """Those of `started` that have ended. The model is told of them, and owes no wait."""
         ended = {run: told for run, told in self.started.items() if run.outcome}

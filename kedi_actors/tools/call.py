@@ -79,6 +79,9 @@ class Children(Protocol):
     def collect(self, run_id: str) -> None:
         """The model has been given this one's outcome."""
 
+    def is_uncollected(self, run_id: str) -> bool:
+        """Whether the model has yet to learn how this one ends."""
+
     def observe(self, run_id: str) -> None:
         """The model no longer has to wait for this one."""
 

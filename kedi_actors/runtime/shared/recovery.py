@@ -319,7 +319,7 @@ def _match_up(job: RunJob, recovered: Recovered, owner: Owner, left: Unfinished)
         if call := calls.get(origin.call_id):
             recovered.calls[call].append((origin.key, run))
             continue
-        if origin.tie == Tie.CALL.name:
+        if job.run.profile.profile.workflow == "dynamic":
             conversation.kept(Salvage, Salvage).enter(origin.key, run)
         if child.is_recent and not child.is_collected:
             untold.append(run)

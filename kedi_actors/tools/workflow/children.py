@@ -40,30 +40,31 @@ class Children:
     def __init__(self, context: ToolContext, earlier: Sequence[tuple[str, Child]]) -> None:
         """`earlier` are those that this very workflow had started before a restart."""
         assert context.children
-        self._children = context.children
+        self._children, self._fence = context.children, context.fence
         self._salvage: Salvage = context.conversation.kept(Salvage, Salvage)
         self._salvage.use_for(context.fence.run_id)
         self._unclaimed = self._salvage.results()
-        self._started = [child for _, child in earlier]
+        self._started = dict.fromkeys(child for _, child in earlier)
         self._earlier: dict[str, list[Child]] = {}
+        for key, child in [*self._salvage.kept(self._children.is_uncollected), *earlier]:
+            self._earlier.setdefault(key, []).append(child)
         for key, child in earlier:
             self._salvage.enter(key, child)
-            self._earlier.setdefault(key, []).append(child)
-        self.reused = 0
+        self.reused: list[str] = []
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Raises `CallFailed`, which code may catch, or `BudgetExceeded`, which it never sees."""
         prompt, output = _parse(arguments)
         key = key_of(name, prompt, output)
         if earlier := self._unclaimed.get(key):
-            self.reused += 1
+            self.reused.append(earlier[0].run_id)
             return _as_dict(earlier.popleft())
         if waiting := self._earlier.get(key):
             child = waiting.pop(0)
         else:
             child = await self._start(name, prompt, output)
-            self._started.append(child)
             self._salvage.enter(key, child)
+        self._started[child] = None
         self._children.observe(child.run_id)  # The workflow waits, as a model has no way to.
         await child.wait()
         if isinstance(outcome := child.outcome, SubagentResult):
@@ -76,7 +77,7 @@ class Children:
     async def _start(self, name: str, prompt: str, output: Output | None) -> Child:
         self._salvage.check_budget(name)
         try:
-            return await self._children.delegate(name, prompt, output, Tie.CALL)
+            return await self._children.delegate(name, prompt, output, Tie.ATTEMPT)
         except (BudgetExceeded, ScopeClosed):
             raise
         except CapabilityError as error:
@@ -88,7 +89,7 @@ class Children:
     async def join(self) -> None:
         """Cancel those still running and wait. If this is cancelled, a teardown has taken over."""
         pending = [child for child in self._started if child.outcome is None]
-        for child in pending:
+        for child in () if self._fence.cause else pending:  # A redirect may be keeping them.
             child.cancel("its workflow ended")
         for child in pending:
             await child.wait()
@@ -97,8 +98,8 @@ class Children:
 
     def report(self) -> list[dict[str, Any]]:
         """For the model: what those that didn't complete had done, which its code never sees."""
-        for child in self._started:
-            self._children.collect(child.run_id)
+        for run_id in [*self.reused, *(child.run_id for child in self._started)]:
+            self._children.collect(run_id)
         return fates.fates([c for c in self._started if c.status != "completed"], REPORT_BYTES)
 
 

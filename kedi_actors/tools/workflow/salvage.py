@@ -8,10 +8,11 @@ so a run adds at most `MAX_STARTS`, and it inherits no more than that from runs 
 import collections
 import hashlib
 import json
+from collections.abc import Callable
 
 import attrs
 
-from kedi_actors.errors import BudgetExceeded
+from kedi_actors.errors import BudgetExceeded, KediError
 from kedi_actors.policy.limits import MAX_STARTS
 from kedi_actors.result import SubagentResult
 from kedi_actors.schemas import Output
@@ -29,10 +30,10 @@ class Salvage:
     _run_id: str | None = None
 
     def use_for(self, run_id: str) -> None:
-        """A resume, or a session's next turn, has new limits. So it inherits only the results."""
+        """A resume, or a session's next turn, has new limits. So it inherits no failure."""
         if self._run_id not in (None, run_id):
-            succeeded = [each for each in self._started if each[1].status == "completed"]
-            self._started = succeeded[-MAX_STARTS:]
+            usable = [e for e in self._started if not isinstance(e[1].outcome, KediError)]
+            self._started = usable[-MAX_STARTS:]
         self._run_id = run_id
 
     def enter(self, key: str, child: Child) -> None:
@@ -45,6 +46,14 @@ class Salvage:
             if isinstance(child.outcome, SubagentResult):
                 results[key].append(child.outcome)
         return results
+
+    def kept(self, is_uncollected: Callable[[str], bool]) -> list[tuple[str, Child]]:
+        """Those that outlived their workflow, and still run or have failed with nobody told."""
+        return [
+            (key, child)
+            for key, child in self._started
+            if child.status != "completed" and is_uncollected(child.run_id)
+        ]
 
     def check_budget(self, subagent: str) -> None:
         """A new run would get fresh limits, so a profile that ran out of them isn't run again."""

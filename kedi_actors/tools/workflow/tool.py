@@ -22,6 +22,7 @@ from kedi_sandbox import CodeError, Limits, Pool, open_pool
 NAME = "run_workflow"
 LIMITS = Limits()
 _SALVAGE = "Calls that succeeded are kept, and cost nothing if a workflow makes them again."
+_CUT_OFF = f"{_SALVAGE} To wait for a subagent that is still running, make the same call again."
 _NO_VALUE = "To get a result, end the code with an expression that is outside any block."
 
 
@@ -48,7 +49,7 @@ class WorkflowTool:
         self, call: Call, code: Annotated[str, Field(description="Python, with no code fence.")]
     ) -> dict[str, Any]:
         children = Children(call.context, call.children)
-        call.progress, call.has_effects = _SALVAGE, True
+        call.progress, call.has_effects = _CUT_OFF, True
         pool = await call.context.services.get(Pool, _serve)
         functions = {
             name: functools.partial(children.call, subagent.profile.name)
@@ -76,7 +77,7 @@ class WorkflowTool:
             stopped = children.report()
             more = f"\nSubagents that didn't complete: {text.json_line(stopped)}" if stopped else ""
             raise type(problem)(f"{problem}{more}")
-        extras = {"printed": outcome.printed, "reused_calls": children.reused}
+        extras = {"printed": outcome.printed, "reused_calls": len(children.reused)}
         extras["subagents_that_did_not_complete"] = children.report()
         if outcome.value is None and not outcome.printed:
             extras["note"] = f"{_NO_VALUE} {_SALVAGE}"
