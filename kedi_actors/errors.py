@@ -61,6 +61,11 @@ class InvalidResult(SubagentError):
 class BudgetExceeded(SubagentError):
     """A start, request, tool call or token limit has no room left."""
 
+    def __init__(self, message: str, run_id: str | None = None, limit: str | None = None) -> None:
+        super().__init__(message, run_id)
+        self.limit = limit
+        """The field of `SubagentUsageLimits` or `RunBudget` that ran out, if it was one."""
+
 
 class CleanupTimeout(SubagentError):
     """Stopped work couldn't be confirmed to have ended, so nothing replaced it."""

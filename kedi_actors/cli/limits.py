@@ -16,12 +16,10 @@ from kedi_actors.policy.limits import (
 )
 
 OPTIONS = {
-    "(request_limit=": "--max-requests",
-    "(tool_calls_limit=": "--max-requests",
-    "(cost_usd=": "--max-cost",
-    "passed its deadline": "--timeout",
+    "request_limit": "--max-requests",
+    "tool_calls_limit": "--max-requests",
+    "cost_usd": "--max-cost",
 }
-"""By the words with which an error names the limit."""
 
 
 @attrs.frozen
@@ -59,7 +57,9 @@ class Limits:
 def explained(error: KediError) -> str:
     """With its notes and the option for its limit, since the runtime's own advice is for Python."""
     lines = [str(error), *getattr(error, "__notes__", ())]
-    if isinstance(error, BudgetExceeded | SubagentTimeout):
-        named = (option for words, option in OPTIONS.items() if words in lines[0])
-        lines[1:1] = [f"This command's option for that is {option}." for option in named]
+    option = "--timeout" if isinstance(error, SubagentTimeout) else None
+    if isinstance(error, BudgetExceeded) and error.limit:
+        option = OPTIONS.get(error.limit)
+    if option:
+        lines.insert(1, f"This command's option for that is {option}.")
     return "\n".join(lines)

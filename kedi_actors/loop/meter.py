@@ -82,7 +82,7 @@ class Meter:
     def refuse(self, error: BudgetExceeded) -> BudgetExceeded:
         """Fail the task, since some SDKs swallow what their hooks raise. Returns what to raise."""
         self._attempt.fail(error)
-        return BudgetExceeded(str(error), error.run_id)
+        return BudgetExceeded(str(error), error.run_id, error.limit)
 
     def _close(self, tokens: Tokens, error: str) -> bool:
         self.release_slot()

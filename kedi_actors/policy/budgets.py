@@ -233,6 +233,7 @@ class Account:
             f"{self.profile!r} ({self.run_id}) needs more than "
             f"{kind.__name__}({name}={limit}) allows. {remedy}, or give it less to do.",
             self.run_id,
+            name,
         )
 
     def _chain(self) -> Iterator["Account"]:

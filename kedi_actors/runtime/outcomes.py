@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from kedi_actors import errors
 from kedi_actors.actors.mailbox import Mailbox, NoAttempt
-from kedi_actors.errors import InvalidResult, KediError, SubagentError
+from kedi_actors.errors import BudgetExceeded, InvalidResult, KediError, SubagentError
 from kedi_actors.loop.conversation import Conversation
 from kedi_actors.observe.hooks import Hooks
 from kedi_actors.result import SubagentResult
@@ -36,7 +36,7 @@ def record_of(run: Run) -> RunRecord:
         value = copy.deepcopy(outcome.final_result)  # Its caller may change theirs.
         result = ResultRecord(outcome.task_summary, value, bool(run.output), outcome.wrapped_up)
     elif outcome:
-        error = ErrorRecord(type(outcome).__name__, str(outcome))
+        error = ErrorRecord.of(outcome)
     schema, usual = (output and output.schema for output in (run.output, run.profile.output))
     return RunRecord(
         run.run_id,
@@ -78,6 +78,8 @@ def run_of(
 
 def error_of(record: ErrorRecord, run_id: str) -> KediError:
     kind = _ERRORS.get(record.type, errors.SubagentFailed)
+    if kind is BudgetExceeded:
+        return BudgetExceeded(record.message, run_id, record.limit)
     return kind(record.message, *([run_id] if issubclass(kind, SubagentError) else []))
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from kedi_actors.errors import describe
+from kedi_actors.errors import BudgetExceeded, KediError, describe
 from kedi_actors.transcript import (
     RESULT_TOOL,
     Entry,
@@ -62,6 +62,12 @@ class ResultRecord:
 class ErrorRecord:
     type: str
     message: str
+    limit: str | None = None
+
+    @classmethod
+    def of(cls, error: KediError) -> Self:
+        limit = error.limit if isinstance(error, BudgetExceeded) else None
+        return cls(type(error).__name__, str(error), limit)
 
 
 @attrs.frozen

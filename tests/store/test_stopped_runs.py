@@ -8,7 +8,16 @@ import weakref
 import pytest
 import trio
 
-from kedi_actors import CleanupTimeout, InvalidResult, Profile, RunLost, SubagentCancelled, tool
+from kedi_actors import (
+    BudgetExceeded,
+    CleanupTimeout,
+    InvalidResult,
+    Profile,
+    RunBudget,
+    RunLost,
+    SubagentCancelled,
+    tool,
+)
 from kedi_actors.store import file, writer
 from kedi_actors.testing import ScriptedModel, call, result
 from tests.actors.tools import Block, Park, scripted, settle, stragglers_gone, worker
@@ -184,3 +193,14 @@ async def test_a_copy_of_a_parent_can_read_its_child_but_not_take_it_over(tmp_pa
     _, read, continued = fork.transcript.results
     assert "Dug." in read.text
     assert "not_authorized" in continued.text
+
+
+async def test_an_error_names_the_limit_that_ran_out_also_after_a_restart(path):
+    options = {"subagent_state_path": path, "run_budget": RunBudget(tool_calls_limit=1)}
+    runtime, _ = worker([call("refund"), call("refund")], tools=[refund], **options)
+    with pytest.raises(BudgetExceeded) as first:
+        await runtime.run("worker", "Refund both.")
+    async with worker(**options)[0].subagents() as agents:
+        with pytest.raises(BudgetExceeded) as again:
+            await (await agents.restore(first.value.run_id)).wait()
+    assert first.value.limit == again.value.limit == "tool_calls_limit"

@@ -225,7 +225,7 @@ class Held(Filed):
             is_streamed=job.run.stream is not None,
             is_due=bool(stop and session and _is_due(session)),
             is_closing=bool(session and session.closed),
-            stop=ErrorRecord(type(stop).__name__, str(stop)) if stop else None,
+            stop=ErrorRecord.of(stop) if stop else None,
         )
 
     def _children(self, owner: object) -> tuple[ChildRecord, ...]:

@@ -17,6 +17,7 @@ from kedi_actors.runtime.run import Run, reader_of
 from kedi_actors.runtime.session import Answer, Session, SessionActor
 from kedi_actors.runtime.shared.held import Held
 from kedi_actors.store.mail import Command
+from kedi_actors.store.records import ErrorRecord
 from kedi_actors.store.shared import SharedStore
 from kedi_actors.transcript import Input, codec
 
@@ -181,4 +182,4 @@ def _send(target: Run | SessionActor, body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _failure(error: KediError) -> dict[str, Any]:
-    return {"error": [type(error).__name__, str(error)]}
+    return {"error": attrs.astuple(ErrorRecord.of(error))}
