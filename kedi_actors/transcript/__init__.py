@@ -2,7 +2,7 @@
 
 A conversation is an append-only sequence of frozen entries. The runtime owns it, so it's the same
 on every adapter and survives every ending. It records what happened, in the order that it happened,
-and `render` alone turns that into something that a provider accepts.
+and `rendering.render` alone turns that into something that a provider accepts.
 """
 
 from kedi_actors.transcript.attachments import Attachment, Content
@@ -23,7 +23,7 @@ from kedi_actors.transcript.entries import (
     ToolResult,
     new_id,
 )
-from kedi_actors.transcript.rendering import Message, Prompt, render
+from kedi_actors.transcript.rendering import Message, Prompt
 from kedi_actors.transcript.snapshot import Transcript
 
 __all__ = [
@@ -47,5 +47,4 @@ __all__ = [
     "ToolResult",
     "Transcript",
     "new_id",
-    "render",
 ]

@@ -17,7 +17,7 @@ provider's cache can serve that part.
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
@@ -74,17 +74,16 @@ class Prompt:
 Message: TypeAlias = Prompt | Reply
 
 
-def render(entries: Sequence[Entry], format: str = "", context: str = "") -> tuple[Message, ...]:
+class Rendered(NamedTuple):
+    messages: tuple[Message, ...]
+    settled: int
+    """How many of them come before the last reply that follows a prompt. 0 if there is none."""
+    unsettled: int
+    """How many entries there are from that reply on. 0 if there is none."""
+
+
+def render(entries: Sequence[Entry], format: str, context: str) -> Rendered:
     """The messages for an adapter of this `format`, in a request with this `context`."""
-    return _render(entries, format, context)[0]
-
-
-def _render(
-    entries: Sequence[Entry], format: str, context: str
-) -> tuple[tuple[Message, ...], int, int]:
-    """Also how many messages come before the last reply that follows a prompt, and how many
-    entries there are from that reply on. Both are 0 if there is none.
-    """
     settled = unsettled = 0
     if Compaction in map(type, entries):
         entries = compacted(entries)
@@ -116,7 +115,7 @@ def _render(
         results, inputs = answers, []
     if results or inputs:
         messages.append(Prompt(results, tuple(inputs)))
-    return tuple(messages), settled, unsettled
+    return Rendered(tuple(messages), settled, unsettled)
 
 
 @attrs.define(eq=False)
@@ -147,7 +146,7 @@ class Renderer:
         refused = len(rest) if attachments_from is None else attachments_from - self._start
         if refused > 0:
             rest[:refused] = map(without_attachments, rest[:refused])
-        messages, settled, unsettled = _render(rest, format, context)
+        messages, settled, unsettled = render(rest, format, context)
         if self._settled:  # These take the place of the notice that the start is left out.
             messages, settled = self._settled + messages[1:], settled + len(self._settled) - 1
         if unsettled:

@@ -4,8 +4,9 @@ import pytest
 
 from kedi_actors.store import file
 from kedi_actors.store.records import SessionRecord
-from kedi_actors.transcript import Input, Notice, Opaque, Reply, Sender, Transcript, render
+from kedi_actors.transcript import Input, Notice, Opaque, Reply, Sender, Transcript
 from tests.store.records import VERSION_1, copy_of_version_1, opened
+from tests.transcript.rendered import render
 
 NAMES = sorted(each.stem for each in VERSION_1.glob("*.json"))
 WITH_TOOLS = [name for name in NAMES if name not in ("a2a", "acp", "small", "tree")]

@@ -18,7 +18,6 @@ from kedi_actors.transcript import (
     ToolCall,
     ToolResult,
     Transcript,
-    render,
 )
 from kedi_actors.transcript.rendering import (
     RESULT_BYTES,
@@ -26,6 +25,7 @@ from kedi_actors.transcript.rendering import (
     with_distinct_ids,
     without_attachments,
 )
+from tests.transcript.rendered import render
 
 THOUGHT = Opaque({"signature": "abc"})
 
