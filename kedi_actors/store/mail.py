@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kedi_actors.store.changes import dump, key_of
-from kedi_actors.store.tables import Tables
+from kedi_actors.store.tables import NOBODY, Tables
 from kedi_actors.transcript import codec
 
 _TO = "JOIN kedi_conversations c ON c.id = conversation"
+_ONLY_LOOKING = ("wait", "read")
 
 
 class Command(NamedTuple):
@@ -31,7 +32,7 @@ class Sent(NamedTuple):
 
 class Mail(NamedTuple):
     commands: list[Command]
-    """For the conversations that we hold, oldest first."""
+    """For the conversations that we hold, oldest first. One with no body mustn't be begun."""
     sent: dict[str, Sent]
     decisions: dict[str, Any]
 
@@ -47,6 +48,9 @@ def read(tables: Tables, *, has_sent: bool, has_deferred: bool) -> Mail:
     for key, to, body, sender in commands:
         if tables.is_alive(sender):  # Otherwise nobody was told that it had been taken.
             mail.commands.append(Command(key, to, codec.parse(body)))
+        elif codec.parse(body)["do"] not in _ONLY_LOOKING:
+            # Its sender may be back, and then it mustn't be carried out for a second time.
+            mail.commands.append(Command(key, to, None))
     if has_sent:
         for key, answer, holder, held, unfinished in db.execute(
             f"SELECT m.id, answer, holder, held, unfinished FROM kedi_commands m {_TO} "
@@ -83,16 +87,22 @@ def answer(tables: Tables, command_id: str, value: object) -> None:
 
 
 def withdraw(tables: Tables, command: Command) -> bool:
-    """Returns whether it's certain that nobody has read it, or will."""
-    db = tables.db
-    for holder, held in db.execute(
-        f"SELECT holder, held FROM kedi_conversations WHERE id = ? {db.for_update}",
-        command.conversation,
+    """Returns whether it's certain that it has changed nothing, and never will."""
+    db, (key, to, body), may_have_read = tables.db, command, False
+    for holder, held, head in db.execute(
+        f"SELECT holder, held, head FROM kedi_conversations WHERE id = ? {db.for_update}", to
     ):
         if held and tables.is_alive(holder):
             return False
-    db.execute("DELETE FROM kedi_commands WHERE id = ? AND answer IS NULL", command.id)
-    return not db.execute("SELECT 1 FROM kedi_commands WHERE id = ?", command.id)
+        may_have_read = holder != NOBODY and codec.parse(head)["sharing"]["held"]
+    if db.execute("SELECT 1 FROM kedi_commands WHERE id = ? AND answer IS NOT NULL", key):
+        return False
+    db.execute("DELETE FROM kedi_commands WHERE id = ?", key)
+    if may_have_read and body["do"] not in _ONLY_LOOKING:
+        # Its holder may only be cut off, with this carried out and waiting to be committed.
+        take = "UPDATE kedi_conversations SET holder = ?, held = 0, serial = serial + 1"
+        db.execute(f"{take} WHERE id = ?", NOBODY, to)
+    return True
 
 
 def discard(tables: Tables, command_ids: Iterable[str]) -> None:
@@ -115,11 +125,25 @@ def decide(tables: Tables, approval_id: str, decision: object) -> bool:
     db, written = tables.db, dump(decision)
     undecided = "UPDATE kedi_approvals SET decision = ? WHERE id = ? AND decision IS NULL"
     db.execute(undecided, written, approval_id)
-    holders = db.execute(
-        f"SELECT holder FROM kedi_approvals a {_TO} WHERE a.id = ? AND decision = ?",
+    mark = key_of(approval_id, written)
+    for conversation, holder in db.execute(
+        f"SELECT c.id, holder FROM kedi_approvals a {_TO} WHERE a.id = ? AND decision = ?",
         approval_id,
         written,
-    )
-    for (holder,) in holders:
+    ):
+        leave_mark(tables, mark, conversation)  # The approval goes as soon as its call runs.
         db.wake(holder)
-    return bool(holders)
+    return has_mark(tables, mark)
+
+
+def leave_mark(tables: Tables, mark: str, conversation: str) -> None:
+    """By this, a retry knows of a commit that was made but never acknowledged.
+
+    It's an answered command from nobody, so a sweep deletes it after an hour.
+    """
+    insert = "INSERT INTO kedi_commands VALUES (?, ?, ?, ?, '', '') ON CONFLICT (id) DO NOTHING"
+    tables.db.execute(insert, mark, conversation, NOBODY, time.time())
+
+
+def has_mark(tables: Tables, mark: str) -> bool:
+    return bool(tables.db.execute("SELECT 1 FROM kedi_commands WHERE id = ?", mark))

@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from kedi_actors.errors import StateError
-from kedi_actors.store import file
+from kedi_actors.store import file, mail
 from kedi_actors.store.database import Database
 from kedi_actors.store.records import ConversationRecord, ErrorRecord, Sharing, Unfinished
 from kedi_actors.store.shared import new_holder
@@ -91,10 +91,10 @@ def _import(tables: Tables, record: ConversationRecord) -> Fate:
     return "different" if tables.write([new]).refused else "imported"
 
 
-def cancel_lost(tables: Tables, run_id: str) -> bool:
+def cancel_lost(tables: Tables, run_id: str, mark: str) -> bool:
     """Store a lost run and all below it as cancelled, so that no process recovers them.
 
-    False if it isn't lost, or if a process has just taken it.
+    False if it isn't lost, or if a process has just taken it. A retry has the same `mark`.
     """
     ended, waiting = [], [run_id]
     for key in waiting:
@@ -119,4 +119,6 @@ def cancel_lost(tables: Tables, run_id: str) -> bool:
         ended.append(attrs.evolve(record, serial=record.serial + 1, changed=time.time()))
     # As another holder, so that even this process is refused if it takes what it read before.
     other = Tables(tables.db, new_holder(), {tables.me: True})
-    return bool(ended) and not other.write(ended).refused
+    if ended and not other.write(ended).refused:
+        mail.leave_mark(tables, mark, ended[0].id)
+    return mail.has_mark(tables, mark)

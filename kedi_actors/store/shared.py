@@ -211,8 +211,7 @@ class SharedStore:
         finally:
             # Shielded so that what was saved just before the store closes is still written.
             with trio.move_on_at(self._deadline(), shield=True) as last_commit:
-                if not self.failure:
-                    await self._try(self._commit)
+                await self._try(self._commit)
             if last_commit.cancelled_caught:
                 self.failure = self._given_up()
             # Shielded so that the lock is freed. If abandoned, that waits for the server.
@@ -224,7 +223,9 @@ class SharedStore:
             self._woken = trio.Event()
             with trio.CancelScope(deadline=due) as self._idle:
                 await self._woken.wait()
-        if await self._try(self._catch_up):
+        # A first failure is retried at once, as others can take its trees while its lock is free.
+        was_working = not self.failure
+        if await self._try(self._catch_up) or was_working:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.sleep(TICK_SECONDS)

@@ -53,6 +53,7 @@ class _Connection:
     def transaction(self, *, writes: bool) -> Iterator["_Connection"]:
         try:
             raw = self._raw = self._raw or self._connect()
+            raw.rollback()  # If the last one failed, half of that transaction is still there.
             with raw:
                 if writes:
                     raw.execute("BEGIN IMMEDIATE")

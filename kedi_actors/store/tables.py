@@ -20,6 +20,8 @@ AT_ONCE = 500
 """How many values follow one IN."""
 LISTED = 100
 """How many of an owner's latest finished conversations a scope or a model starts out with."""
+NOBODY = 2**62 - 1
+"""A holder that is never alive."""
 
 _BELONGS = "conversation TEXT NOT NULL REFERENCES kedi_conversations ON DELETE CASCADE"
 _SCHEMA = f"""
@@ -152,7 +154,10 @@ class Tables:
                 changes[record.id] = change(record, rows.get(record.id), self.me)
             except (TypeError, ValueError, RecursionError) as error:
                 refused[record.id] = Refusal(not_json(record, error))
-        self.db.execute_all([s for each in changes.values() for s in each.statements])
+        statements = [s for each in changes.values() for s in each.statements]
+        # If only a part was taken, nobody could recover the rest for as long as this process lived.
+        statements += [(f"{_RELEASE} AND tree = ?", (self.me, tree)) for tree in lost]
+        self.db.execute_all(statements)
         return Written({key: each.row for key, each in changes.items()}, refused)
 
     def _may_write(self, record: ConversationRecord, row: Row | None) -> bool:
@@ -271,7 +276,7 @@ class Tables:
                 found += self._read("id = ?", key, earlier=earlier)
                 continue
             try:
-                fields = codec.parse(head)
+                fields = codec.parse(head) | {"serial": serial}
                 fields["entries"] = list(map(codec.parse, entries[key]))
                 fields["runs"][:0] = map(codec.parse, runs[key])
                 fields["sharing"]["held"] = is_held[key]

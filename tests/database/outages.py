@@ -1,10 +1,11 @@
-"""Ways for a database to go away and to come back. Each has a `store`, `begin` and `end`."""
+"""Ways for a database to go away and to come back. Each has a `begin` and an `end`."""
 
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import psycopg
 import trio
 
+from kedi_actors import StateError
 from kedi_actors.store import sqlite
 from kedi_actors.store.location import database_at
 from kedi_actors.store.tables import Tables
@@ -57,6 +58,46 @@ class NoSpace:
     def _sql(self, statement):
         with psycopg.connect(self.store, autocommit=True) as db:
             db.execute(statement)
+
+
+class Cut:
+    """One open runtime's connection breaks. On PostgreSQL, that frees its lock.
+
+    With `when`, it does so in the first transaction after which that query has a row.
+    """
+
+    def __init__(self, runtime, when=None, *, is_committed=True, lasts=True):
+        [stored] = runtime._state.stored.values()
+        self.shared, self.is_off, self.has_broken = stored.store(), False, False
+        self._when, self._is_committed, self._lasts = when, is_committed, lasts
+        self._connection = connection = self.shared._connection
+        self._transaction, connection.transaction = connection.transaction, self._breaking
+
+    def begin(self):
+        self.is_off = True
+
+    def end(self):
+        self.is_off = False
+
+    @contextmanager
+    def _breaking(self, *, writes):
+        if self.is_off:
+            self._break()
+        with self._transaction(writes=writes) as db:
+            yield db
+            is_due = self._when and not self.has_broken and db.execute(self._when)
+            if is_due and not self._is_committed:
+                self.is_off = self._lasts
+                self._break()
+        if is_due:
+            self.is_off = self._lasts
+            self._break()
+
+    def _break(self):
+        if not isinstance(self._connection, sqlite._Connection):
+            self._connection.close()
+        self.has_broken = True
+        raise StateError("Cut.")
 
 
 class Proxy:

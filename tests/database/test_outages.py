@@ -7,14 +7,19 @@ import psycopg
 import pytest
 import trio
 
-from kedi_actors import Profile, StateError, SubagentCancelled, tool
+from kedi_actors import ApprovalDecision, Profile, RunLost, StateError, SubagentCancelled, tool
 from kedi_actors.store import shared
 from kedi_actors.store.location import database_at
 from kedi_actors.store.shared import new_holder
+from kedi_actors.store.tables import Tables
 from kedi_actors.testing import call
-from tests.database.outages import Full, NoSpace, Proxy
+from kedi_actors.transcript import Notice
+from tests.database.outages import Cut, Full, NoSpace, Proxy
 from tests.database.postgres import PASSWORD, Postgres
-from tests.database.workers import by_results, report, until, worker
+from tests.database.test_attach import Deferring, first_approval
+from tests.database.test_recovery import boss, lost, recovered
+from tests.database.test_stops import Stubborn
+from tests.database.workers import Bank, by_results, report, until, worker
 
 
 @pytest.fixture(params=["full", "no space", "broken", "silent"])
@@ -139,3 +144,122 @@ def test_a_connection_that_is_left_in_the_middle_of_a_command_is_replaced(
             db.execute("SELECT pg_sleep(60)")
         with connection.transaction(writes=writes) as db:
             assert db.execute("SELECT 1") == [(1,)]
+
+
+def test_a_transaction_whose_rollback_failed_is_not_committed_by_the_next(tmp_path):
+    with closing(database_at(f"sqlite:///{tmp_path}/a.db").connection(1)) as connection:
+        with connection.transaction(writes=True) as db:
+            db.execute("CREATE TABLE halves (a)")
+        db.execute_all([("BEGIN", ()), ("INSERT INTO halves VALUES (1)", ())])
+        with connection.transaction(writes=False) as db:
+            assert db.execute("SELECT a FROM halves") == []
+
+
+async def test_a_broken_connection_is_replaced_without_waiting_for_a_tick(store, monkeypatch):
+    monkeypatch.setattr(shared, "TICK_SECONDS", 3600)
+    bank = Bank(is_open=True)
+    async with worker(store, bank.payer()) as runtime:
+        cut = Cut(runtime, "SELECT 1 FROM kedi_entries", lasts=False)
+        assert (await runtime.run("payer", "Go.")).output == "paid 5"
+    assert cut.has_broken and bank.paid == [5]
+
+
+async def test_a_store_that_closes_just_after_a_failure_still_makes_its_last_commit(store):
+    payer = Bank(is_open=True).payer()
+    async with worker(store, payer) as runtime:
+        async with runtime.subagents(owner="ann") as agents:
+            await (job := await agents.start("payer", "Go.")).wait()
+        (cut := Cut(runtime)).begin()
+        await until(lambda: cut.shared.failure)
+        job._run.conversation.add(Notice("Late."))  # As a straggler's result would be.
+        cut.end()
+    async with worker(store, payer).subagents(owner="ann") as agents:
+        assert (await agents.attach(job.run_id)).transcript[-1].text == "Late."
+
+
+async def test_a_decision_counts_though_its_commit_was_never_acknowledged(store):
+    case = Deferring()
+    here, there = (worker(store, *case.profiles) for _ in range(2))
+    async with here.subagents(owner="ann") as ours, there.subagents(owner="ann") as theirs:
+        job = await ours.start("boss", "Go.")
+        request = await first_approval(theirs)
+        cut = Cut(there, "SELECT 1 FROM kedi_approvals WHERE decision IS NOT NULL")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(request.resolve, ApprovalDecision.allow())
+            await job.wait()
+            cut.end()
+    assert cut.has_broken and case.bank.paid == [5]
+
+
+async def test_so_does_the_cancelling_of_a_lost_run(store):
+    bank = Bank()
+    run_id = await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
+    async with (runtime := worker(store, bank.payer())).subagents(owner="ann") as agents:
+        cut = Cut(runtime, "SELECT 1 FROM kedi_conversations WHERE unfinished = 0", lasts=False)
+        assert await (await agents.attach(run_id)).cancel() and cut.has_broken
+
+
+async def test_so_does_a_result_that_another_worker_has_gone_on_from(store):
+    payer = Bank(is_open=True).payer()
+    async with (runtime := worker(store, payer)).subagents(owner="ann") as agents:
+        cut = Cut(runtime, "SELECT 1 FROM kedi_conversations WHERE unfinished = 0")
+        job = await agents.start("payer", "Go.")
+        await until(lambda: cut.has_broken)
+        async with worker(store, payer).subagents(owner="ann") as theirs:
+            later = await (await theirs.tasks()[0].follow_up("More.")).wait()
+        cut.end()
+        assert (await job.wait()).output == "paid 5"
+        assert (await agents.attach(later.run_id)).transcript == later.transcript
+
+
+async def test_a_message_that_was_rejected_is_not_delivered_when_its_holder_comes_back(
+    postgres, monkeypatch
+):
+    monkeypatch.setattr("kedi_actors.runtime.shared.attached.TAKEOVER_SECONDS", 0)
+    store, bank = postgres.new_store(), Bank()
+    profiles = boss("payer"), (payer := bank.payer())
+    async with (runtime := worker(store, *profiles)).subagents(owner="ann") as agents:
+        job = await agents.start("boss", "Go.")
+        await until(lambda: bank.paid)
+        cut = Cut(runtime, "SELECT 1 FROM kedi_commands WHERE answer <> ''", is_committed=False)
+        async with worker(store, *profiles).subagents("boss", owner="ann") as theirs:
+            child = await theirs.attach(runtime.statistics().tasks[-1].run_id)
+            assert (await child.send("Rejected.")).reason == "task_finished"
+        cut.end()
+        bank.open.set()
+        with pytest.raises(RunLost):
+            await job.wait()
+        await recovered(worker(store, *profiles))  # So it has let go of the parent too.
+    assert "Rejected." not in str(payer.model.requests[-1].user_texts) and bank.paid == [5]
+
+
+async def test_a_command_is_carried_out_once_though_its_sender_is_cut_off_meanwhile(postgres):
+    async def cancel():
+        assert await (await theirs.attach(job.run_id)).cancel()
+
+    async def until_seen(is_alive):
+        [holder] = first.runtime._state.stored.values()
+        while await holder.store().use(lambda t: t.is_alive(cut.shared._holder)) != is_alive:
+            pass
+        for _ in range(2):  # The look comes after the first.
+            holder.store().look_now()
+            await holder.store().use(Tables.all_ids)
+
+    first = Stubborn(store := postgres.new_store())
+    there = worker(store, *first.profiles)
+    async with (
+        first.runtime.subagents(owner="ann", fail_closed=False) as ours,
+        there.subagents(owner="ann") as theirs,
+        trio.open_nursery() as nursery,
+    ):
+        job = await ours.start("a", "Go.")
+        await first.entered.wait()
+        nursery.start_soon(cancel)
+        try:
+            await until(lambda: first.runtime.statistics().tasks[0].waiting_on == "teardown")
+            (cut := Cut(there)).begin()
+            await until_seen(is_alive=False)
+            cut.end()
+            await until_seen(is_alive=True)
+        finally:
+            first.released.set()

@@ -21,13 +21,13 @@ class Stubborn:
     """Its only call holds up any teardown until its process has died."""
 
     def __init__(self, store):
-        self.entered, self._released = trio.Event(), trio.Event()
+        self.entered, self.released = trio.Event(), trio.Event()
 
         @tool(risk="read_only", library="trio")
         async def dawdle():
             self.entered.set()
             with trio.CancelScope(shield=True):
-                await self._released.wait()
+                await self.released.wait()
 
         self.model = by_results(call("dawdle"), "Went on.")
         self.profiles = Profile("a", model=self.model, tools=[dawdle], timeout=20), boss("a")
@@ -44,7 +44,7 @@ class Stubborn:
     async def die_in_teardown(self):
         await until(lambda: self.runtime.statistics().tasks[0].waiting_on == "teardown")
         await die(self.runtime)
-        self._released.set()
+        self.released.set()
 
 
 ENDINGS = {"cancel": SubagentCancelled, "timeout": SubagentTimeout, "failure": SubagentFailed}

@@ -1,5 +1,6 @@
 """A handle on a run that another process, or another scope, is running."""
 
+import secrets
 from functools import partial
 from typing import Any
 
@@ -161,7 +162,8 @@ class AttachedTask(SubagentTask):
             if answer := await self._remote.ask({"do": "cancel", "run": self._run_id}, 0):
                 return bool(answer["value"])
             # Nobody is running it, but the next scope that recovers would. So it ends here.
-            end, store = partial(cancel_lost, run_id=self._run_id), self._remote.shared.store()
+            end = partial(cancel_lost, run_id=self._run_id, mark=secrets.token_hex(12))
+            store = self._remote.shared.store()
             has_ended = await store.use(end, writes=True) if self._is_in_flight else False
             if has_ended:
                 await self._remote.shared.asking.refresh(self._remote.mirror)

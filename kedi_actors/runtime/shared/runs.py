@@ -125,8 +125,13 @@ class SharedRuns(StoredRuns):
     async def saved(self, run: Run) -> None:
         await super().saved(run)
         held = cast(Held, run.conversation.keeper)
-        if held.refusal and not isinstance(run.outcome, KediError):
-            raise type(held.refusal)(*held.refusal.args)
+        if (refusal := held.refusal) and not isinstance(run.outcome, KediError):
+            # It may be only the retry that was refused, of a commit that was never acknowledged.
+            may_be_stored = self._store and isinstance(refusal, RunLost) and not held.session
+            record = await self.store().find(held.id) if may_be_stored else None
+            ending = run.run_id, run.revision, run.status
+            if not (record and ending in [(r.run_id, r.revision, r.status) for r in record.runs]):
+                raise type(refusal)(*refusal.args)
 
     def save(self, filed: Filed, *, is_progress: bool = False) -> None:
         held = cast(Held, filed)

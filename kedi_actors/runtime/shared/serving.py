@@ -60,7 +60,7 @@ class Serving:
             self._taken.pop(key)[1].cancel()
         for command in commands:
             held = self._held(command.conversation)
-            if held and not held.frozen and command.id not in self._taken:
+            if command.body and held and not held.frozen and command.id not in self._taken:
                 self._taken[command.id] = held.id, (scope := trio.CancelScope())
                 if answer := self._at_once(held, command.body):
                     self._answer(held, command, answer)
