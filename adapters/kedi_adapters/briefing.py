@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from kedi_actors.adapter import RESULT_TOOL, Prompt, Reply, Request, Text, text
+import attrs
+
+from kedi_actors.adapter import RESULT_TOOL, Notice, Prompt, Reply, Request, Text, text
 
 RECAP_BYTES = 128 * 1024
 MESSAGE_BYTES = 32 * 1024
@@ -11,7 +13,10 @@ CALL_BYTES = 2 * 1024
 
 def prompt(request: Request, instructions: str, *, has_session: bool) -> list[str]:
     """The parts of the next prompt. An agent that may have missed something is told it again."""
-    parts = []
+    # A task that the agent has already acted on belongs in the recap, or it would read as new.
+    latest = last.inputs if isinstance(last := request.messages[-1], Prompt) else ()
+    new = tuple(each for each in request.inputs if isinstance(each, Notice) or each in latest)
+    request, parts = attrs.evolve(request, inputs=new), []
     if not (has_session and _follows_an_answer(request)):
         if instructions:
             parts.append(f"Your instructions:\n{instructions}\n\n")

@@ -11,7 +11,10 @@ from a2a.types import TaskState
 
 from kedi_actors import McpServer
 from kedi_actors.adapter import (
+    Input,
+    Prompt,
     Reply,
+    Request,
     Side,
     Turn,
     describe,
@@ -22,7 +25,7 @@ from kedi_actors.adapter import (
 )
 from kedi_adapters.a2a.discovery import discover, http_client
 from kedi_adapters.a2a.reading import answer_of, as_text
-from kedi_adapters.a2a.remote_task import RemoteTask
+from kedi_adapters.a2a.remote_task import AT_REST, Bookmark, RemoteTask
 from kedi_adapters.briefing import prompt
 
 T = TypeVar("T")
@@ -57,23 +60,48 @@ class A2ADriver:
         return cls(address, http, await event_loop("asyncio"))
 
     async def run(self, turn: Turn) -> None:
-        remote, context = await self._run(partial(self._prepare, turn)), turn.run.session
+        remote = await self._run(partial(self._prepare, turn, Bookmark.read(turn.run.session)))
         request = await turn.next_request()
+        input_id, had_task = _last_input_id(request), bool(remote.bookmark.task_id)
+        is_asked = had_task and await self._take_up(turn, remote, input_id)
+        if had_task and not is_asked:
+            remote = await self._run(partial(self._prepare, turn, remote.bookmark))
+            request = await turn.next_request()
 
         async def ask() -> Reply:
-            texts = prompt(request, request.instructions, has_session=bool(context))
+            has_session = bool(remote.bookmark.context_id)
+            texts = prompt(request, request.instructions, has_session=has_session)
             with turn.native_stop(partial(self._run, remote.cancel)):
                 try:
-                    await self._run(partial(remote.run, texts, context))
+                    if not is_asked:
+                        await self._run(partial(remote.run, texts, input_id))
                     self._check_completed(remote)
                 except A2AError as error:
                     raise A2AError(f"{error}{await self._give_up(remote)}") from None
             return Reply(answer_of(remote.task, structured=request.output_schema is not None))
 
         await turn.send(request, ask)
+        remote.forget()
 
-    async def _prepare(self, turn: Turn) -> RemoteTask:
-        return RemoteTask(await discover(self._http, str(self._address.url)), turn.save_session)
+    async def _prepare(self, turn: Turn, bookmark: Bookmark) -> RemoteTask:
+        client = await discover(self._http, str(self._address.url))
+        return RemoteTask(client, bookmark, turn.save_session)
+
+    async def _take_up(self, turn: Turn, remote: RemoteTask, input_id: str | None) -> bool:
+        """Settle the task of a run whose process died, or whose stop was unconfirmed or too late.
+
+        Returns whether its outcome is this run's, so that the agent mustn't be asked again.
+        """
+        is_outdated = remote.bookmark.input_id != input_id
+        with turn.native_stop(partial(self._run, remote.cancel)):
+            await self._run(partial(remote.take_up, cancel=is_outdated))
+        state = remote.task.status.state
+        if not is_outdated and state in AT_REST - {TaskState.TASK_STATE_CANCELED}:
+            return True
+        if state == TaskState.TASK_STATE_COMPLETED:
+            turn.say(answer_of(remote.task, structured=False))
+        remote.forget()
+        return False
 
     async def _run(self, fn: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -102,3 +130,9 @@ class A2ADriver:
 
     def _redact(self, message: str) -> str:
         return text.shorten(redacted(self._address, message), ERROR_BYTES)
+
+
+def _last_input_id(request: Request) -> str | None:
+    prompts = [message for message in request.messages if isinstance(message, Prompt)]
+    ids = [each.id for message in prompts for each in message.inputs if isinstance(each, Input)]
+    return ids[-1] if ids else None

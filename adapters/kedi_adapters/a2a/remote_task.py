@@ -4,14 +4,15 @@ import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import cast
+from typing import Any, Self, cast
 
 import anyio
+import attrs
 import httpx2
 from a2a import types
 from a2a.client import A2AClientError, Client
 from a2a.types import TaskState
-from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+from a2a.utils.errors import A2AError, TaskNotCancelableError, TaskNotFoundError
 
 ENDED = {
     TaskState.TASK_STATE_COMPLETED,
@@ -24,19 +25,58 @@ FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.02, 1.0
 RETRY_SECONDS = (0.5, 1, 2)
 
 
+@attrs.frozen
+class Bookmark:
+    """Where a conversation is on the agent's side. It's kept as the conversation's session."""
+
+    context_id: str | None = None
+    task_id: str | None = None
+    """A task that may be running, or whose answer the transcript doesn't have yet."""
+    input_id: str | None = None
+    """The last input that this task was given."""
+
+    @classmethod
+    def read(cls, session: Any) -> Self:
+        return cls(**session) if isinstance(session, dict) else cls(session)
+
+    @property
+    def session(self) -> Any:
+        return attrs.asdict(self) if self.task_id else self.context_id
+
+
 class RemoteTask:
-    def __init__(self, client: Client, save_context: Callable[[str], None]) -> None:
-        self._client, self._save_context = client, save_context
+    def __init__(self, client: Client, bookmark: Bookmark, save: Callable[[Any], None]) -> None:
+        self._client, self.bookmark, self._save = client, bookmark, save
         self.task = types.Task()
         """As last heard of. A plain message in reply counts as a completed task."""
         self._named = anyio.Event()
         self._lost = False
 
-    async def run(self, texts: Sequence[str], context_id: str | None) -> None:
+    async def take_up(self, *, cancel: bool) -> None:
+        """Return when the bookmark's task, which an earlier run started, is no longer at work."""
+        self.task.id = self.bookmark.task_id or ""
+        self._named.set()
+        try:
+            await self._poll()
+            if cancel:
+                with suppress(A2AError):  # Then it's waited for.
+                    await self.cancel()
+            await self._poll_until(AT_REST)
+        except A2AError as error:
+            if isinstance(error, A2AClientError) and _may_pass(error):
+                raise
+            self.task = types.Task()  # The agent has forgotten it, or never tells of its tasks.
+
+    def forget(self) -> None:
+        """No later run need come back to this task."""
+        self._mark(Bookmark(self.bookmark.context_id))
+
+    async def run(self, texts: Sequence[str], input_id: str | None) -> None:
         """Send the message, once, and return when the task has ended or needs something."""
+        self.bookmark = attrs.evolve(self.bookmark, input_id=input_id)
         message = types.Message(
             message_id=str(uuid.uuid4()),
-            context_id=context_id,
+            context_id=self.bookmark.context_id,
             role=types.Role.ROLE_USER,
             parts=[types.Part(text=text) for text in texts],
         )
@@ -45,8 +85,6 @@ class RemoteTask:
             async with aclosing(cast(AsyncGenerator[types.StreamResponse], events)) as stream:
                 async for event in stream:
                     self._hear(event)
-                    if self.task.context_id not in ("", context_id):
-                        self._save_context(context_id := self.task.context_id)
                     if self.task.status.state in AT_REST:
                         break
             if not self.task.id and self.task.status.state not in AT_REST:
@@ -114,6 +152,18 @@ class RemoteTask:
         # A poll and a cancel may answer out of order.
         if self.task.status.state not in ENDED - {task.status.state}:
             self.task = task
+            self._keep_bookmark()
+
+    def _keep_bookmark(self) -> None:
+        task, old = self.task, self.bookmark
+        is_over = task.status.state in ENDED - {TaskState.TASK_STATE_COMPLETED}
+        task_id = None if is_over else task.id or None
+        self._mark(Bookmark(task.context_id or old.context_id, task_id, old.input_id))
+
+    def _mark(self, bookmark: Bookmark) -> None:
+        old, self.bookmark = self.bookmark, bookmark
+        if bookmark.session != old.session:
+            self._save(bookmark.session)
 
     def _hear(self, event: types.StreamResponse) -> None:
         task = self.task
@@ -133,6 +183,7 @@ class RemoteTask:
                 task.status.CopyFrom(status.status)
             case "artifact_update":
                 self._add(event.artifact_update)
+        self._keep_bookmark()
         if self.task.id:
             self._named.set()
 
