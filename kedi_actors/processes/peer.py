@@ -3,15 +3,18 @@
 import math
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
 import trio
 
 from kedi_actors import text
+from kedi_actors.bridge.crossing import post
 from kedi_actors.bridge.tracker import detached
 from kedi_actors.errors import ProfileError
-from kedi_actors.processes.process_tree import stop_tree
+from kedi_actors.processes.commands import Commands
+from kedi_actors.processes.process_tree import STEP_SECONDS, stop_tree
 
 LINE_BYTES = 32 * 1024 * 1024
 SHOWN_CHARACTERS = 2000
@@ -19,9 +22,24 @@ _KEPT_BYTES = 64 * 1024
 _DRAIN_SECONDS = 0.5
 
 
+class _Daemons:
+    """Descendants that left the session and lost their parent. Only a mark leads to them."""
+
+    def __init__(self) -> None:
+        self._ended = trio.Event()
+        self.commands = Commands(partial(post, trio.lowlevel.current_trio_token(), self._ended.set))
+
+    async def end(self) -> None:
+        self.commands.end(STEP_SECONDS)
+        with trio.move_on_after(2 * STEP_SECONDS):
+            await self._ended.wait()
+
+
 class Peer:
-    def __init__(self, process: trio.Process, stopping: trio.Event) -> None:
-        self.process = process
+    def __init__(
+        self, process: trio.Process, stopping: trio.Event, daemons: _Daemons | None
+    ) -> None:
+        self.process, self._daemons = process, daemons
         self.stopping = stopping
         """Set once it has exited or closed a pipe. Setting it stops the peer."""
         self._to_write, self._writes = trio.open_memory_channel[bytes](math.inf)
@@ -61,6 +79,8 @@ class Peer:
                     live.cancel_scope.cancel()
                 if (status := await stop_tree(process)) and not self._fate:
                     self._fate = f"It exited with status {status}."
+                if self._daemons:
+                    await self._daemons.end()
                 draining.relative_deadline = _DRAIN_SECONDS
 
     @trio.lowlevel.enable_ki_protection
@@ -104,8 +124,14 @@ async def open_peer(
     cwd: Path | None,
     env: Mapping[str, str],
     stopping: trio.Event | None = None,
+    with_daemons: bool = False,
 ) -> AsyncIterator[Peer]:
-    """On exit, however caused, the process and its children are gone. `env` is all that it gets."""
+    """On exit, however caused, the process and its children are gone. `env` is all that it gets.
+
+    `with_daemons` adds a mark to that, by which those that have lost their parent are ended too.
+    """
+    if daemons := _Daemons() if with_daemons else None:
+        env = {**env, daemons.commands.mark: "1"}
     try:
         with detached():  # It's this block's to stop, even if a tool's run needed it first.
             process = await trio.lowlevel.open_process(
@@ -120,7 +146,7 @@ async def open_peer(
     except OSError as error:
         hint = ". Give its arguments separately" if " " in command[0] else ""
         raise ProfileError(f"{error.strerror}: {error.filename!r}{hint}") from None
-    peer = Peer(process, trio.Event() if stopping is None else stopping)
+    peer = Peer(process, trio.Event() if stopping is None else stopping, daemons)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(peer._supervise)
         try:

@@ -14,7 +14,7 @@ from acp import default_environment
 from kedi_actors import McpServer, ProfileError
 from kedi_actors.adapter import Reply, Setup, Turn, open_peer, redacted
 from kedi_adapters.acp.connection import Connection
-from kedi_adapters.acp.exchange import Exchange
+from kedi_adapters.acp.exchange import Exchange, go_on_from_saved
 from kedi_adapters.acp.session import Session
 from kedi_adapters.briefing import prompt
 
@@ -37,15 +37,15 @@ class ACPDriver:
         return cls(program, Path(found).absolute())
 
     async def run(self, turn: Turn) -> None:
-        run = turn.run
+        run, saved = turn.run, go_on_from_saved(turn)
         session = await turn.keep(partial(self._serve, run.cwd))
         if not session.id:
-            await session.open(run.cwd, run.instructions, run.session)
+            await session.open(run.cwd, run.instructions, saved)
         request = await turn.next_request()
 
         async def ask() -> Reply:
             instructions = "" if session.has_system_prompt else request.instructions
-            texts = prompt(request, instructions, has_session=session.id == run.session)
+            texts = prompt(request, instructions, has_session=session.id == saved)
             # No earlier, or a run that is stopped first would leave an empty session to resume.
             turn.save_session(session.id)
             exchange = Exchange(turn, session.id, partial(redacted, self._program))
@@ -61,7 +61,7 @@ class ACPDriver:
             [str(self._executable), *program.args],
             default_environment() | {**program.env},
         )
-        async with open_peer(command, cwd=cwd, env=env) as peer:
+        async with open_peer(command, cwd=cwd, env=env, with_daemons=True) as peer:
             offer(
                 Session(Connection(peer, repr(self._executable.name), partial(redacted, program)))
             )

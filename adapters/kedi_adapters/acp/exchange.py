@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import attrs
 from acp import schema
@@ -14,6 +14,17 @@ from kedi_adapters.acp.permissions import as_call, objection
 
 MESSAGE_CHARACTERS = 32 * 1024 * 1024
 _DESCRIPTION = {"name", "title", "kind", "raw_input", "locations", "content"}
+_UNKNOWN = "The agent never said how this call ended: effects unknown."
+
+
+def go_on_from_saved(turn: Turn) -> str | None:
+    """Returns the saved session's id. Calls saved with it were running when our process died."""
+    if not isinstance(saved := turn.run.session, dict):
+        return cast(str | None, saved)
+    for call_id, described in saved["calls"].items():
+        turn.report(ToolResult(call_id, _UNKNOWN, "cut_off"), as_call(call_id, described))
+    turn.save_session(saved["id"])
+    return str(saved["id"])
 
 
 @attrs.define
@@ -28,6 +39,8 @@ class Exchange:
     """An update or a request for permission need only carry what has changed."""
     _recorded: set[str] = attrs.Factory(set)
     """The calls that the transcript has. One that needs no permission enters it as it ends."""
+    _saved: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    """The others, which are kept with the session meanwhile, so that a crash can't hide them."""
     denial: str = ""
     """The last call that was denied and why, unless the agent has spoken since."""
 
@@ -62,6 +75,7 @@ class Exchange:
         call_id, call = request.tool_call.tool_call_id, self._describe(request.tool_call)
         try:
             self._recorded.add(call_id)
+            self._save()
             reason = await objection(self._turn, as_call(call_id, call), "allow_once" in options)
         except KediError:  # The task is ending, and knows why.
             return DECLINED
@@ -76,8 +90,18 @@ class Exchange:
     def close(self) -> None:
         """The prompt is over, however it ended."""
         for call_id in [each for each in self._calls if each not in self._recorded]:
-            unknown = "The agent never said how this call ended: effects unknown."
-            self._record(ToolResult(call_id, unknown, "cut_off"))
+            self._record(ToolResult(call_id, _UNKNOWN, "cut_off"))
+        self._save()
+
+    def _save(self) -> None:
+        calls = {
+            call_id: {key: value for key, value in call.items() if key != "content"}
+            for call_id, call in self._calls.items()
+            if call_id not in self._recorded
+        }
+        if calls != self._saved:
+            self._saved, session_id = calls, self._session_id
+            self._turn.save_session({"id": session_id, "calls": calls} if calls else session_id)
 
     def _add(self, chunk: str, message_id: str | None) -> None:
         if message_id and self._message_id and message_id != self._message_id:
@@ -100,6 +124,7 @@ class Exchange:
         if update.status in ("completed", "failed"):
             output = self._take_output(call, update.raw_output) or update.status
             self._record(ToolResult(update.tool_call_id, output, update.status))
+        self._save()
 
     def _take_output(self, call: dict[str, Any], raw: object) -> str:
         """Once a call has ended, its content is what it gave, except for the diffs that it made."""

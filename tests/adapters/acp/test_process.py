@@ -50,9 +50,10 @@ async def test_cancel_tells_the_agent_and_returns_once_its_processes_are_gone(sc
     assert lines(tmp_path, "log") == ["new", "cancel"]
 
 
-async def test_a_crash_fails_only_its_own_task_with_the_end_of_stderr(scenario):
+async def test_a_crash_leaves_no_child_and_fails_only_its_task_with_the_end_of_stderr(scenario):
     writing = Hold("A note.")
-    scenario.profile("reviewer", [Call("flood"), Call("spawn", detached=False), Call("crash")])
+    children = [Call("spawn", detached=detached) for detached in (False, True)]
+    scenario.profile("reviewer", [Call("flood"), *children, Call("crash")])
     scenario.profile("writer", writing)
     async with scenario.scope() as agents:
         review, note = await agents.start("reviewer", TASK), await agents.start("writer", TASK)

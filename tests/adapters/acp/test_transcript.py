@@ -1,8 +1,9 @@
 import pytest
 
-from kedi_actors import SubagentCancelled
+from kedi_actors import KediRuntime, Profile, SubagentCancelled
 from tests.adapters.acp.launch import lines
 from tests.conformance.fixtures import TASK, order
+from tests.database.workers import die
 from tests.model_server import Call, Hold
 
 
@@ -51,3 +52,26 @@ async def test_a_resumed_run_is_told_what_the_stopped_one_did(scenario, tmp_path
     story = [TASK, "Refund it.", "Paid 5.", "effects unknown", "stopped early", "Hurry."]
     assert order(script.requests[-1], *story)[-len(story) :] == story
     assert lines(tmp_path, "log")[-1] == (traits or "new")
+
+
+@pytest.mark.parametrize("traits", ["resume"])
+async def test_a_call_that_was_running_when_our_process_died_has_unknown_effects(
+    scenario, server, tmp_path
+):
+    # The agent waits for the answer to its last call, so by then the others have been heard.
+    calls = [Call("run", command="pay", output="Paid 5."), Call("run", command="mail")]
+    script = server.script("You review.", [*calls, Call("borrow")], working := Hold(), "Done.")
+    profile = Profile("reviewer", adapter=scenario.adapter, instructions="You review.")
+    store = f"sqlite:///{tmp_path}/agents.db"
+    async with (first := KediRuntime([profile], store=store)).subagents(
+        fail_closed=False
+    ) as agents:
+        job = await agents.start("reviewer", TASK)
+        await working.reached()
+        await die(first)
+    async with KediRuntime([profile], store=store).subagents() as agents:
+        result = await (await (await agents.restore(job.run_id)).resume()).wait()
+    assert [each.status for each in result.transcript.results] == ["completed", "cut_off"]
+    story = [TASK, "Paid 5.", "mail", "effects unknown"]
+    assert order(script.requests[-1], *story) == story
+    assert "resume" in lines(tmp_path, "log")
