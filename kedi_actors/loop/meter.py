@@ -74,6 +74,9 @@ class Meter:
             tokens = run.conversation.estimated_tokens(run.current_offer().characters)
             run.account.record_cut_off(tokens, self._cost(Tokens(tokens)))
 
+    def check_calls(self, count: int) -> None:
+        self._charge(self._run.account.check_tool_calls, count)
+
     def begin_calls(self, count: int) -> None:
         # Whatever the adapter does, a parent must not hold a slot that its child needs.
         self.release_slot()

@@ -166,12 +166,15 @@ class Account:
             tally.requests += 1
             tally.unpriced |= not priced
 
-    def reserve_tool_calls(self, calls: int) -> None:
-        """Reserve a whole batch or none of it, so that no call starts only to be cut off."""
+    def check_tool_calls(self, calls: int) -> None:
         if self.limits:
             self._check("tool_calls_limit", self.limits, self._own.tool_calls + calls)
         for budget, used in self._budgets:
             self._check("tool_calls_limit", budget, used.tool_calls + calls)
+
+    def reserve_tool_calls(self, calls: int) -> None:
+        """Reserve a whole batch or none of it, so that no call starts only to be cut off."""
+        self.check_tool_calls(calls)
         for tally in self._tallies:
             tally.tool_calls += calls
         self._usual_calls, self._last_calls = max(min(calls, self._last_calls), 1), calls

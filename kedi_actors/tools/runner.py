@@ -76,6 +76,10 @@ class CallRunner:
         self._attempt.fence.check()
         return self._results(calls, iter(begun))
 
+    async def check_room(self, calls: Sequence[ToolCall]) -> None:
+        self._attempt.fence.check()
+        self._meter.check_calls(sum(not self._is_result(call) for call in calls))
+
     @trio.lowlevel.enable_ki_protection
     async def approve(self, request: ToolCall, risk: Risk) -> dict[str, Any] | ToolResult:
         [call], batch = self._start([request], {request.id: partial(self._toolbox.gate, risk)})

@@ -45,6 +45,7 @@ class Tools:
 
     async def begin(self, calls: Sequence[ToolCall]) -> None:
         """Claude Code never asks about a tool that doesn't exist, but the call still counts."""
+        await self._turn.check_room(calls)
         self._order.expect(calls)
         known = {*self._specs, *self.builtins}
         if unknown := [call for call in calls if call.name not in known]:

@@ -7,7 +7,7 @@ import attrs
 
 from kedi_actors.adapter import Reply, Request, Turn
 from kedi_adapters.codex import wire
-from kedi_adapters.codex.own_tools import OwnTools
+from kedi_adapters.codex.own_tools import NEVER_ASKED_ABOUT, OwnTools
 from kedi_adapters.codex.session import Session
 from kedi_adapters.pieces import Pieces
 from kedi_adapters.provider import Json, Provider
@@ -51,6 +51,7 @@ class Exchange:
             body = asked.body | offered_tools(asked.body, request, turn) | {"input": items}
             reply = await turn.send(request, partial(self._send, request, asked.headers, body))
             self.is_answered = turn.is_answer(reply)
+            await turn.check_room([c for c in reply.calls if c.name not in NEVER_ASKED_ABOUT])
             self._order.expect(reply.calls)
             self._own_tools.expect([call for call in reply.calls if call.id not in self._order])
         asked.stream(wire.events(reply), self._headers)

@@ -13,7 +13,7 @@ from kedi_adapters.provider import Json
 
 # A command can do whatever its sandbox lets it.
 _SHELL_RISKS: dict[str | None, Risk] = {"read-only": "read_only", "danger-full-access": "sensitive"}
-_NEVER_ASKED_ABOUT = (*wire.SCRIPT_TOOLS, "write_stdin")
+NEVER_ASKED_ABOUT = (*wire.SCRIPT_TOOLS, "write_stdin")
 
 
 @attrs.define
@@ -99,7 +99,7 @@ class OwnTools:
             status: Literal["completed", "failed"] = "failed"
             if ended := self._ended.pop(call.id, None):
                 status = "failed" if ended.is_error else "completed"
-            elif call.name in _NEVER_ASKED_ABOUT and not words.startswith("Script failed"):
+            elif call.name in NEVER_ASKED_ABOUT and not words.startswith("Script failed"):
                 status = "completed"
             if call.name in wire.SCRIPT_TOOLS:
                 session.leftovers.scripts |= wire.SCRIPT_RUNS_ON in words
@@ -125,7 +125,7 @@ class OwnTools:
         for call in self._asked.values():
             if ended := self._ended.get(call.id):
                 self._turn.report(ended)
-            elif call.name in _NEVER_ASKED_ABOUT:
+            elif call.name in NEVER_ASKED_ABOUT:
                 self._turn.report(ToolResult(call.id, "", "cut_off"))
 
 

@@ -184,11 +184,11 @@ async def test_the_shell_sees_no_key_and_cannot_reach_the_provider(scenario, pro
 async def test_built_in_calls_count_against_the_limit(scenario, project):
     limits = SubagentUsageLimits(tool_calls_limit=2)
     calls = [write(f"{number}.txt") for number in range(3)]
-    script = scenario.profile("coder", calls, cwd=project, approval="allow", limits=limits)
+    script = scenario.profile("coder", *calls, cwd=project, approval="allow", limits=limits)
     with pytest.raises(BudgetExceeded, match="tool_calls_limit=2"):
         await scenario.run("coder")
     assert names(project) == ["0.txt", "1.txt", "app.py"]
-    assert len(script.requests) == 1
+    assert len(script.requests) == 3
 
 
 async def test_a_missing_sandbox_fails_the_start_unless_there_is_no_shell(

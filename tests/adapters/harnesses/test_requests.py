@@ -6,12 +6,13 @@ import sys
 import httpx2
 import pytest
 
-from kedi_actors import ProfileError, RunBudget, SubagentFailed
+from kedi_actors import BudgetExceeded, ProfileError, RunBudget, SubagentFailed, SubagentUsageLimits
 from kedi_actors.adapter import ProviderError, Tokens
 from kedi_actors.policy import prices
 from kedi_adapters.provider import Provider
 from kedi_adapters.relay import Relay
 from tests.actors.tools import settle
+from tests.adapters.harnesses.fixtures import names
 from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply, Status
 from tests.test_telemetry import Sdk
@@ -73,6 +74,16 @@ async def test_a_response_that_was_cut_short_is_neither_published_nor_acted_on(s
         with pytest.raises(SubagentFailed, match="reached the output limit"):
             await job.wait()
     assert (len(script.requests), tools.log, scenario.events.messages(job)) == (1, [], [])
+
+
+async def test_no_call_of_a_reply_starts_unless_all_fit_the_limit(scenario, project):
+    tools, limits = Tools(), SubagentUsageLimits(tool_calls_limit=2)
+    calls = [scenario.shell("touch a"), Call("read", path="a.py"), scenario.shell("touch b")]
+    scenario.profile("coder", calls, cwd=project, tools=tools.all, approval="allow", limits=limits)
+    with pytest.raises(BudgetExceeded, match="tool_calls_limit=2") as failure:
+        await scenario.run("coder")
+    assert [result.status for result in failure.value.transcript.results] == ["not_started"] * 3
+    assert (names(project), tools.log) == (["app.py"], [])
 
 
 async def test_an_error_that_will_not_pass_is_tried_once_and_shows_no_key(scenario, server):
