@@ -9,6 +9,7 @@ from starlette.responses import Response
 from kedi_actors import SubagentFailed
 from kedi_adapters.a2a import remote_task
 from kedi_adapters.a2a.timestamps import without_timestamp
+from tests.database.workers import until
 from tests.model_server import Hold
 
 
@@ -33,9 +34,12 @@ def agent(serve, streaming, request):
 @pytest.mark.parametrize("streaming", [False])
 async def test_a_poll_that_fails_does_not_cost_the_task(scenario, agent):
     agent.statuses = [None, None, 503, 429]  # The card and the message get through.
-    scenario.profile("reviewer", "Fine.")
-    result = await scenario.run("reviewer")
-    assert (result.output, result.usage.requests, agent.statuses) == ("Fine.", 1, [])
+    scenario.profile("reviewer", thinking := Hold("Fine."))
+    async with scenario.running("reviewer") as job:
+        await until(lambda: not agent.statuses)
+        thinking.release()
+        result = await job.wait()
+    assert (result.output, result.usage.requests) == ("Fine.", 1)
 
 
 async def test_a_cancel_that_fails_is_sent_again(scenario, agent):

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+import trio.testing
 from a2a.helpers import new_data_part, new_text_message
 from a2a.types import Part
 
@@ -8,6 +9,7 @@ from kedi_actors import KediRuntime, Profile, SubagentFailed
 from kedi_adapters import A2AAdapter
 from kedi_adapters.a2a import discovery
 from tests.adapters.a2a.fixtures import Scenario
+from tests.conformance.backend import TRIO_ASYNCIO
 from tests.conformance.fixtures import TASK, order
 from tests.model_server import Hold
 
@@ -138,12 +140,15 @@ async def test_a_task_that_does_not_complete_fails_and_is_not_left_waiting(
 
 
 async def test_a_quiet_stream_stays_open(scenario, agent, clock):
-    # The default bridge keeps asyncio's time on Trio's clock, on each Python that can run it.
+    # This bridge keeps asyncio's time on Trio's clock, on each Python that can run it.
     thinking = Hold("Fine.")
     scenario.profile("reviewer", thinking)
-    async with scenario.running("reviewer") as job:
+    async with scenario.scope(bridge=TRIO_ASYNCIO) as agents:
+        job = await agents.start("reviewer", TASK)
         await thinking.reached()
+        await trio.testing.wait_all_tasks_blocked()  # Sending has a time limit, unlike reading.
         clock.jump(500)
+        await trio.testing.wait_all_tasks_blocked()
         thinking.release()
         assert (await job.wait()).output == "Fine."
     assert len(agent.headers) == 2  # The card and the stream, with no need to poll.

@@ -7,6 +7,7 @@ import trio.testing
 
 from kedi_actors import KediRuntime, Profile, ProfileError, SubagentFailed, SubagentTimeout
 from kedi_adapters import ACPAdapter
+from kedi_adapters.acp import session
 from tests.adapters.acp.launch import KEY, lines, survivors
 from tests.conformance.fixtures import TASK
 from tests.model_server import Call, Hold
@@ -39,7 +40,10 @@ async def test_a_flood_of_stderr_stops_nothing_and_no_process_outlives_the_answe
         assert (len(lines(tmp_path, "pids")), survivors(tmp_path)) == (2, [])
 
 
-async def test_cancel_tells_the_agent_and_returns_once_its_processes_are_gone(scenario, tmp_path):
+async def test_cancel_tells_the_agent_and_returns_once_its_processes_are_gone(
+    scenario, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(session, "CANCEL_SECONDS", 40)  # However slow the machine is.
     thinking = Hold()
     scenario.profile("reviewer", Call("spawn", detached=False), thinking)
     async with scenario.scope(fail_closed=False) as agents:

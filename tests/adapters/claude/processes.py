@@ -12,3 +12,9 @@ def working_in(folder):
             if process.cwd() == str(folder):
                 found.append(process)
     return found
+
+
+def claude_in(folder):
+    """Without its helpers, which come and go."""
+    [claude] = set(working_in(folder)) & set(psutil.Process().children())
+    return claude

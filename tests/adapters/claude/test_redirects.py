@@ -4,7 +4,6 @@ import copy
 import threading
 
 import attrs
-import psutil
 import pytest
 import trio
 import trio.testing
@@ -15,7 +14,7 @@ from kedi_actors.adapter import Reply as Recorded
 from kedi_adapters import ClaudeAdapter
 from kedi_adapters.claude import harness, shutdown
 from kedi_adapters.claude.session import History
-from tests.adapters.claude.processes import working_in
+from tests.adapters.claude.processes import claude_in, working_in
 from tests.adapters.harnesses.fixtures import appeared, names
 from tests.conformance.fixtures import DELIVERED, TASK, Tools, order
 from tests.model_server import Call, Hold, Reply
@@ -197,8 +196,7 @@ async def test_a_process_that_makes_no_request_is_replaced(
     script = scenario.profile("coder", Call("scan"), "Fine.", cwd=project, tools=tools.all)
     async with scenario.running("coder") as job:
         await tools.scanning.wait()
-        [claude] = set(working_in(project)) & set(psutil.Process().children())
-        claude.suspend()
+        (claude := claude_in(project)).suspend()
         await job.send(REDIRECT, interrupt=True)
         if dies:
             claude.kill()

@@ -1,4 +1,3 @@
-import signal
 import tempfile
 
 import pytest
@@ -7,7 +6,7 @@ import trio.testing
 
 from kedi_actors import SubagentFailed, tool
 from kedi_adapters.claude import harness, launch
-from tests.adapters.claude.processes import working_in
+from tests.adapters.claude.processes import claude_in, working_in
 from tests.adapters.harnesses.fixtures import appeared, names
 from tests.conformance.fixtures import TASK
 from tests.model_server import Call, Hold
@@ -57,8 +56,7 @@ async def test_a_crash_fails_its_own_task_and_no_other(scenario, project):
     async with scenario.scope() as agents:
         job, sibling = await agents.start("coder", TASK), await agents.start("writer", TASK)
         await thinking.reached()
-        for process in working_in(project):
-            process.kill()
+        claude_in(project).kill()
         with pytest.raises(SubagentFailed, match="Claude Code ended unexpectedly"):
             await job.wait()
         await thinking.abandoned()
@@ -74,11 +72,6 @@ async def test_a_failed_start_is_reported_with_the_end_of_stderr(scenario, monke
         await scenario.run("coder")
 
 
-@pytest.fixture
-def clock():
-    return trio.testing.MockClock(rate=1)
-
-
 async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(scenario, project, clock):
     @tool(risk="read_only")
     async def slow() -> str:
@@ -90,11 +83,11 @@ async def test_a_hang_fails_the_task_but_a_slow_tool_does_not(scenario, project,
     scenario.profile("coder", Call("slow"), thinking, tools=[slow], cwd=project)
     async with scenario.running("coder") as job:
         await thinking.reached()
-        for process in working_in(project):
-            process.send_signal(signal.SIGSTOP)
+        claude_in(project).suspend()
         thinking.release()
         while not scenario.events.messages(job):  # noqa: ASYNC110
             await trio.sleep(0.01)
+        await trio.testing.wait_all_tasks_blocked()  # Or the wait might begin after the jump.
         clock.jump(2 * harness.PATIENCE_SECONDS)
         with pytest.raises(SubagentFailed, match="stopped responding"):
             await job.wait()

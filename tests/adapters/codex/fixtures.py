@@ -41,9 +41,19 @@ def patch(path):
     return script(f"text(await {js('apply_patch', new_file(path))})")
 
 
+def child_of(parent, word):
+    """The one with this word in its command. Others may come and go meanwhile."""
+    found = []
+    for process in parent.children():
+        with suppress(psutil.Error):
+            if word in " ".join(process.cmdline()):
+                found.append(process)
+    [child] = found
+    return child
+
+
 def app_server():
-    [process] = [p for p in psutil.Process().children() if "app-server" in p.cmdline()]
-    return process
+    return child_of(psutil.Process(), " app-server")
 
 
 async def command_running(name):
@@ -51,8 +61,10 @@ async def command_running(name):
     while True:
         with suppress(psutil.Error):
             if any(process.name() == name for process in psutil.Process().children(recursive=True)):
-                [helper] = [p for p in app_server().children() if p.children()]
-                return [helper, *helper.children(recursive=True)]
+                for helper in app_server().children():
+                    below = helper.children(recursive=True)
+                    if name in [process.name() for process in below]:
+                        return [helper, *below]
         await trio.sleep(0.05)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kedi_actors import BudgetExceeded, SubagentUsageLimits, tool
-from tests.adapters.codex.fixtures import alive, app_server, both_routes, call, js, script
+from tests.adapters.codex.fixtures import alive, app_server, both_routes, call, child_of, js, script
 from tests.conformance.fixtures import TASK, Tools, meeting, order
 from tests.model_server import Hold
 
@@ -60,7 +60,7 @@ async def test_a_script_left_running_ends_with_its_turn(scenario):
     ).requests
     async with scenario.running("reviewer") as job:
         assert "Script running" in (await draft.reached()).text
-        [script_host] = app_server().children()
+        script_host = child_of(app_server(), "codex-code-mode")
         await job.send("One more thing.")
         draft.release()
         await again.reached()

@@ -1,5 +1,8 @@
 """What is left of Codex's commands and process after a redirect, a cancel, a crash or a hang."""
 
+from contextlib import suppress
+
+import psutil
 import pytest
 import trio.testing
 
@@ -128,7 +131,8 @@ async def test_an_interrupt_that_is_not_acknowledged_starts_no_replacement(scena
         await job.send("Stop that.", interrupt=True)
         with pytest.raises(CleanupTimeout, match="wasn't confirmed"):
             await job.wait()
-        codex.resume()
+        with suppress(psutil.NoSuchProcess):  # It's killed after two seconds anyway.
+            codex.resume()
     assert not alive([codex])
     assert len(scenario.server.requests) == 1
 

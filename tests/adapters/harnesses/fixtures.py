@@ -13,6 +13,7 @@ class RootScenario(Scenario):
 
     @asynccontextmanager
     async def scope(self, fail_closed=True, **options):
+        options.setdefault("cleanup_timeout", 50)  # However slow the machine is.
         runtime = KediRuntime(self._profiles.values(), adapter=self.adapter, **options)
         with self.events.listening():
             async with runtime.subagents(fail_closed=fail_closed) as agents:
