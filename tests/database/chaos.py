@@ -1,13 +1,15 @@
 """Kill and pause real worker processes at random, and then check the store against their journal.
 
-    python -m tests.database.chaos sqlite --kills 200 --owner ann --steps 40
+    python -m tests.database.chaos sqlite --kills 200 --owner ann
     python -m tests.database.chaos sqlite --kills 30 --owner ann --direct
     python -m tests.database.chaos postgres --workers 4 --trees 200 --kills 20 --pauses 20 \\
         --steps 200
 
-The seed settles each choice, but not how far a worker has got by then. With many kills and few
-`--steps`, each worker dies before a recovered run's first step is committed. Each restart costs
-that run a request, so it ends in `BudgetExceeded` at its cap, and the check fails.
+The seed settles each choice, but not how far a worker has got by then.
+
+Each restart costs a run the request that it had in flight, and a run ends at 50. So a request that
+is made again isn't counted among a worker's `--steps`. Otherwise a dozen recovered runs would use
+those up at once, and one worker after another would be killed before it had stored a reply.
 """
 
 import argparse
@@ -35,6 +37,8 @@ from tests.database.postgres import Postgres
 from tests.model_server import Call, ModelServer
 
 SILENCE_SECONDS = 2
+MESSAGES = 5
+"""To each tree from afar. Every one may cost its top a request."""
 PRELOAD = (
     "kedi_actors.runtime.shared.takeover",
     "kedi_actors.store.location",
@@ -56,6 +60,7 @@ class Trial:
         self.random = random.Random(sizes.seed)
         self.events, self._read = collections.defaultdict(list), 0
         self.done, self.steps = collections.Counter(), collections.Counter()
+        self._requests, self._pids = set(), set()
         # Forked, as under a server that preloads its application. It's also far quicker.
         self.forks = multiprocessing.get_context("forkserver")
         self.forks.set_forkserver_preload([*PRELOAD, *(PRELOAD_DIRECT if environment else ())])
@@ -66,7 +71,9 @@ class Trial:
             file.seek(self._read)
             for line in (each for each in file.readlines() if each.endswith(b"\n")):
                 pid, what, *event = json.loads(line)
-                self.steps[pid] += 1
+                request = (event[0], len(event[1])) if what == "saw" else None
+                self.steps[pid] += request is None or request not in self._requests
+                self._requests.add(request)
                 self.events[what].append(tuple(event))
                 self._read += len(line)
         return self.events[kind]
@@ -90,7 +97,7 @@ class Trial:
             (self.folder / "enough").touch()
             unfinished = "SELECT id FROM kedi_conversations WHERE unfinished = 1"
             with trio.move_on_after(self.sizes.patience):
-                await trio.sleep(0.2)
+                await self.until(lambda: self._pids <= {pid for (pid,) in self.journal("quiet")})
                 await self.until(lambda: not self.read(lambda t: t.db.execute(unfinished)))
             nursery.cancel_scope.cancel()
 
@@ -111,11 +118,13 @@ class Trial:
             how = self.environment, sizes.owner, sizes.at_once, SILENCE_SECONDS, seed
             worker = self.forks.Process(target=work, args=(self.store, self.folder, *how))
             worker.start()
+            self._pids.add(worker.pid)
             try:
                 await self.see_out(worker)
             finally:
                 worker.kill()
                 worker.join()
+                self._pids.remove(worker.pid)
 
     async def see_out(self, worker):
         def has_taken(steps):
@@ -140,13 +149,16 @@ class Trial:
             os.kill(worker.pid, signal.SIGCONT)
 
     async def send_messages(self, runtime, choices):
+        sent = collections.Counter()
         await self.until(lambda: self.journal("started"))
         async with runtime.subagents(owner=self.sizes.owner) as agents:
             while not self.has_had_enough():
                 path, run_id = choices.choice(self.journal("started")[-3:])
                 message = f"From afar, {choices.random()}."
+                sent[path] += 1
                 with suppress(StateError):
-                    if not (await (await agents.attach(run_id)).send(message)).reason:
+                    job = await agents.attach(run_id)
+                    if sent[path] <= MESSAGES and not (await job.send(message)).reason:
                         note(self.folder, "acknowledged", path, message)
                 await trio.sleep(0.3)
 
@@ -176,18 +188,19 @@ class Trial:
                 await trio.sleep(0.1)
 
     def check_sessions(self, records):
-        said, collected = self.journal("said"), [key for (key,) in self.journal("collected")]
+        said, collected = self.journal("said"), self.journal("collected")
         inputs = [(r.sharing.session_key, e) for r in records for e in r.entries]
         heard = collections.Counter((k, e.text) for k, e in inputs if isinstance(e, Input))
         assert not (astray := [each for each in said if heard[each[:2]] != 1]), astray
         turns = [run for record in records for run in record.runs]
         assert not (failed := [run for run in turns if run.status != "completed"]), failed
-        taken = collected + [run.run_id for each in records for run in each.uncollected()]
-        # A paused worker may give an answer just as it loses the session.
+        owed = [run.run_id for each in records for run in each.uncollected()]
+        # A worker that is paused, by us or by the machine, may give one as it loses the session.
+        taken = owed + [key for key, status in collected if status != "closed"]
         assert len(taken) - len(set(taken)) <= self.done["pauses"], "An answer was given twice."
-        # A worker may die between taking an answer and noting it.
-        dropped = len(turns) - len(set(taken))
-        assert dropped <= self.done.total() + self.sizes.workers, "Answers were lost."
+        # At each death, every worker may have taken an answer that it hasn't noted or put back.
+        dropped = len(turns) - len({*owed, *(key for key, _ in collected)})
+        assert dropped <= (self.done.total() + 1) * self.sizes.workers, "Answers were lost."
         return {
             "session messages": len(said),
             "session redirects": sum(status == "interrupt_requested" for *_, status in said),
@@ -291,7 +304,7 @@ def main():
         folder = sizes.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         store = f"sqlite:///{folder}/agents.db" if sizes.store == "sqlite" else sizes.store
         if store == "postgres":
-            store = stack.enter_context(Postgres()).new_store()
+            store = stack.enter_context(Postgres()).settled().new_store()
         server = stack.enter_context(ModelServer())
         for role in ("top", "mid"):
             server.script(f"<{role}>", partial(respond, folder, role, Call))

@@ -4,6 +4,7 @@ Each task's text is its path, such as "17-0/mid/1". Models decide from the histo
 happens is appended to one file, the journal, which a kill can't take back.
 """
 
+import collections
 import itertools
 import json
 import os
@@ -25,6 +26,7 @@ from kedi_actors import (
     SubagentUsageLimits,
     tool,
 )
+from kedi_actors.runtime import commits
 from kedi_actors.store import postgres
 from kedi_actors.store.records import _HARMLESS
 from kedi_actors.testing import ScriptedModel, call
@@ -134,15 +136,20 @@ def profiles(folder, is_direct=False):
 
 async def talk(agents, folder):
     """All workers use the same session, whichever holds it, and move to a new one now and then."""
+    full = collections.Counter()
     while not (folder / "enough").exists():
-        key, message = f"chat {time.time() // 5}", f"Say {secrets.token_hex(8)}."
+        period, message = time.time() // 5, f"Say {secrets.token_hex(8)}."
+        key = f"chat {period} {full[period]}"
         with suppress(RunLost, ScopeClosed, StateError):  # It was paused, and has lost the session.
             session, interrupt = await agents.session("chat", key=key), random.random() < 0.5
+            if len(session.transcript) > 30:  # Or messages could keep a turn going until its cap.
+                full[period] += 1
+                continue
             if not (receipt := await session.send(message, interrupt=interrupt)).reason:
                 note(folder, "said", key, message, receipt.status)
             if random.random() < 0.5:  # Otherwise the next message may meet this one's turn.
                 with trio.move_on_after(0.2):
-                    note(folder, "collected", (await session.reply()).run_id)
+                    note(folder, "collected", (await session.reply()).run_id, session.status)
                 await trio.sleep(random.uniform(0, 0.5))
 
 
@@ -150,6 +157,7 @@ def work(store, folder, environment, owner, at_once, silence, seed):
     """Take over what is lost, and start new trees until the file "enough" appears."""
     os.environ.update(environment)
     postgres.SILENCE_SECONDS = silence
+    commits.STOP_SECONDS = 60  # Or a slow commit and a kill would give an answer twice.
     random.seed(seed)
     runtime = KediRuntime(
         profiles(folder, bool(environment)),
@@ -159,23 +167,28 @@ def work(store, folder, environment, owner, at_once, silence, seed):
         subagent_usage_limits=SubagentUsageLimits(request_limit=None, tool_calls_limit=None),
     )
 
+    numbers = itertools.count()
+
+    async def start_trees(agents):
+        while not (folder / "enough").exists():
+            if at_once <= sum(each.status in ("pending", "running") for each in agents.tasks()):
+                await trio.sleep(0.03)
+                continue
+            with suppress(RunLost):  # It was paused for so long that the tree is another's now.
+                job = await agents.start("top", path := f"{os.getpid()}-{next(numbers)}")
+                note(folder, "started", path, job.run_id)
+                await trio.sleep(random.uniform(0, 0.05))
+                if not (await job.send("From its worker.")).reason:
+                    note(folder, "acknowledged", path, "From its worker.")
+
     async def main():
         note(folder, "up")
-        async with runtime.subagents(owner=owner, recover=True) as agents, trio.open_nursery() as n:
-            n.start_soon(talk, agents, folder)
-            for number in itertools.count():
-                while (folder / "enough").exists() or at_once <= sum(  # noqa: ASYNC110
-                    each.status in ("pending", "running") for each in agents.tasks()
-                ):
-                    await trio.sleep(0.03)
-                try:
-                    job = await agents.start("top", path := f"{os.getpid()}-{number}")
-                    note(folder, "started", path, job.run_id)
-                    await trio.sleep(random.uniform(0, 0.05))
-                    if not (await job.send("From its worker.")).reason:
-                        note(folder, "acknowledged", path, "From its worker.")
-                except RunLost:  # It was paused for so long that the tree is another's now.
-                    pass
+        async with runtime.subagents(owner=owner, recover=True) as agents:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(talk, agents, folder)
+                nursery.start_soon(start_trees, agents)
+            note(folder, "quiet", os.getpid())
+            await trio.sleep_forever()
 
     while True:
         try:

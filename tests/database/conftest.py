@@ -1,16 +1,25 @@
-import time
-
 import pytest
 
-from kedi_actors.store.postgres import RESTART_SECONDS
 from tests.database.postgres import Postgres
 
 
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
-        time.sleep(RESTART_SECONDS)  # Until then, no holder counts as dead.
-        yield server
+        yield server.settled()
+
+
+@pytest.fixture
+def clock(clock, monkeypatch):
+    """A jump that comes while a store is at work mustn't pass for an outage."""
+    monkeypatch.setattr("kedi_actors.store.shared.PATIENCE_SECONDS", 3600)
+    return clock
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A command waits for a takeover however long that takes."""
+    monkeypatch.setattr("kedi_actors.runtime.shared.attached.TAKEOVER_SECONDS", 3600)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

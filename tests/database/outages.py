@@ -9,6 +9,7 @@ from kedi_actors import StateError
 from kedi_actors.store import sqlite
 from kedi_actors.store.location import database_at
 from kedi_actors.store.tables import Tables
+from tests.database.workers import shared_of
 
 
 class Full:
@@ -67,8 +68,8 @@ class Cut:
     """
 
     def __init__(self, runtime, when=None, *, is_committed=True, lasts=True):
-        [stored] = runtime._state.stored.values()
-        self.shared, self.is_off, self.has_broken = stored.store(), False, False
+
+        self.shared, self.is_off, self.has_broken = shared_of(runtime).store(), False, False
         self._when, self._is_committed, self._lasts = when, is_committed, lasts
         self._connection = connection = self.shared._connection
         self._transaction, connection.transaction = connection.transaction, self._breaking
@@ -107,6 +108,8 @@ class Proxy:
         self._postgres, self._how = postgres, how
         self._is_up, self._clients = trio.Event(), []
         self._is_up.set()
+        self.is_holding_up = False
+        """Whether the first connection, which is the one that writes, is waiting in vain."""
 
     async def serve(self, task_status):
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
@@ -127,10 +130,12 @@ class Proxy:
         async def copy(source, sink):
             with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                 async for data in source:
+                    self.is_holding_up |= is_first and not self._is_up.is_set()
                     await self._is_up.wait()
                     await sink.send_all(data)
             await sink.aclose()
 
+        is_first = not self._clients
         if self._how == "broken" and not self._is_up.is_set():
             return
         async with await trio.open_tcp_stream("127.0.0.1", self._postgres.port) as server:

@@ -6,11 +6,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import psycopg
+
+from kedi_actors.store.postgres import RESTART_SECONDS
 
 PASSWORD = "dummy-password-7f3a"
 
@@ -33,13 +36,19 @@ class Postgres:
             shutil.chown(self.folder, "nobody")
         options = ["--username=kedi", "--pwfile=password", "--auth=password", "--no-sync"]
         self._run("initdb", *options, "--encoding=UTF8", "--no-locale").wait()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # It stays bound, so that no other test is given the port while the server is down.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
+        if sys.platform != "linux":  # Only there can the server then bind it too.
+            self._reserved.close()
         self.start()
         return self
 
     def __exit__(self, *exception):
         self.stop()
+        self._reserved.close()
         shutil.rmtree(self.folder)
 
     def start(self):
@@ -51,6 +60,11 @@ class Postgres:
             except psycopg.OperationalError:
                 assert self.process.poll() is None, (self.folder / "log").read_text()
                 time.sleep(0.05)
+
+    def settled(self):
+        """Until it has been up for this long, no holder counts as dead."""
+        time.sleep(RESTART_SECONDS)
+        return self
 
     def stop(self):
         """At once, as in a crash."""

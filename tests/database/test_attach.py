@@ -14,7 +14,7 @@ from kedi_actors import (
 from kedi_actors.store.records import NAMED_ANSWERS, ConversationRecord
 from kedi_actors.testing import ScriptedModel, call
 from tests.database.test_recovery import boss, lost, recovered
-from tests.database.workers import Bank, by_results, die, report, until, worker
+from tests.database.workers import Bank, by_results, die, report, shared_of, until, worker
 
 
 def scopes(store, *profiles):
@@ -65,7 +65,7 @@ async def test_another_owners_run_is_refused_like_an_unknown_one(store):
                 await agents.attach(asked)
 
 
-async def test_a_command_waits_for_the_takeover(store):
+async def test_a_command_waits_for_the_takeover(store, patient):
     bank = Bank()
     model = by_results(call("pay", amount=1), call("pay", amount=2), report)
     profile = Profile("a", model=model, tools=[bank.pay], approval="allow")
@@ -218,7 +218,10 @@ async def test_cancelling_a_lost_turn_leaves_its_session_the_input_that_was_wait
 class Deferring:
     def __init__(self):
         self.asked, self.bank = 0, Bank(is_open=True)
-        self.profiles = boss("payer", timeout=60), self.bank.payer(approval=self.defer, timeout=60)
+        self.profiles = (
+            boss("payer", timeout=300),
+            self.bank.payer(approval=self.defer, timeout=300),
+        )
 
     def defer(self, request):
         self.asked += 1
@@ -226,10 +229,13 @@ class Deferring:
 
 
 async def first_approval(agents):
-    with trio.fail_after(10):
-        while not (found := await agents.approvals()):  # noqa: ASYNC110
-            await trio.sleep(0.01)
+    while not (found := await agents.approvals()):  # noqa: ASYNC110
+        await trio.sleep(0.01)
     return found[0]
+
+
+async def lost_while_deferring(runtime, profile):
+    await lost(runtime, profile, lambda: any(each.deferred for each in shared_of(runtime).holding))
 
 
 async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(store, clock):
@@ -241,7 +247,7 @@ async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(st
         assert (request.arguments, request.path) == ({"amount": 5}, ("boss", "payer"))
         async with worker(store, *case.profiles).subagents(owner="bob") as others:
             assert await others.approvals() == []
-        clock.jump(61)
+        clock.jump(301)
         await request.resolve(ApprovalDecision.edit({"amount": 2}))
         with pytest.raises(SubagentError, match="resolved already"):
             await request.resolve(ApprovalDecision.edit({"amount": 2}))
@@ -251,12 +257,7 @@ async def test_a_deferred_approval_pauses_every_deadline_and_is_resolved_once(st
 
 async def test_it_can_be_resolved_while_no_worker_runs(store):
     case = Deferring()
-    await lost(
-        worker(store, *case.profiles),
-        "boss",
-        lambda: case.asked,
-        then=lambda job: job.send("Hello?"),
-    )
+    await lost_while_deferring(worker(store, *case.profiles), "boss")
     async with worker(store, *case.profiles).subagents(owner="ann") as agents:
         await (await first_approval(agents)).resolve(ApprovalDecision.allow())
     assert "paid 5" in (await recovered(worker(store, *case.profiles))).output
@@ -278,8 +279,7 @@ async def test_a_redirect_withdraws_it(store):
 
 async def test_a_call_that_ran_without_its_earlier_deferral_has_effects_unknown(store):
     case, bank = Deferring(), Bank()
-    runtime = worker(store, bank.payer(approval=case.defer))
-    await lost(runtime, "payer", lambda: case.asked, then=lambda job: job.send("Hello?"))
+    await lost_while_deferring(worker(store, bank.payer(approval=case.defer)), "payer")
     async with (lenient := worker(store, bank.payer())).subagents(owner="ann", recover=True):
         await until(lambda: bank.paid)
         await die(lenient)

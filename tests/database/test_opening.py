@@ -13,7 +13,7 @@ from kedi_actors.runtime.owner import Owner
 from kedi_actors.store.location import database_at
 from kedi_actors.testing import ScriptedModel, call
 from tests.database.postgres import PASSWORD
-from tests.database.workers import Bank, by_results, die, report, until, worker
+from tests.database.workers import Bank, by_results, die, report, shared_of, until, worker
 
 HELLO = Profile("a", model=ScriptedModel("Hello."))
 
@@ -132,6 +132,7 @@ async def test_a_worker_that_was_cut_off_cannot_bring_back_what_has_been_forgott
     async with runtime.subagents(owner="ann") as agents:
         job = await agents.start("a", "Go.")
         await until(lambda: bank.paid)
+        await shared_of(runtime).flush()
         sql(store, "UPDATE kedi_conversations SET held = 0")  # As if its lock had been dropped.
         await worker(store, HELLO).forget("ann")
         bank.open.set()
@@ -149,7 +150,7 @@ async def test_nor_can_it_store_a_new_child_of_what_has_been_forgotten(store, mo
     delegate, runtime = Owner.delegate, worker(store, *tree(Bank()))
     monkeypatch.setattr(Owner, "delegate", forget_first)
     async with runtime.subagents(owner="ann") as agents:
-        [shared] = runtime._state.stored.values()
+        shared = shared_of(runtime)
         with pytest.raises(RunLost):
             await (await agents.start("boss", "Go.")).wait()
     assert rows(store) == 0
@@ -169,7 +170,7 @@ async def test_retention_deletes_what_has_ended_and_keeps_a_lost_tree_whole(stor
 
 
 @pytest.mark.parametrize("bridge", ["trio-asyncio", "thread"])
-def test_asyncio_hosts_steer_and_hand_over(store, bridge):
+def test_asyncio_hosts_steer_and_hand_over(store, bridge, patient):
     async def main():
         asked = asyncio.Event()
 

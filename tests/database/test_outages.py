@@ -19,13 +19,16 @@ from tests.database.postgres import PASSWORD, Postgres
 from tests.database.test_attach import Deferring, first_approval
 from tests.database.test_recovery import boss, lost, recovered
 from tests.database.test_stops import Stubborn
-from tests.database.workers import Bank, by_results, report, until, worker
+from tests.database.workers import Bank, by_results, report, shared_of, until, worker
 
 
 @pytest.fixture(params=["full", "no space", "broken", "silent"])
 async def outage(request, nursery, postgres, tmp_path, monkeypatch, caplog):
+    """Whatever waited for the store's patience, or for the server's, would hang its test."""
     caplog.set_level(logging.DEBUG, "kedi_actors")
     monkeypatch.setattr(shared, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(shared, "PATIENCE_SECONDS", 300)
+    monkeypatch.setattr("kedi_actors.store.postgres.SILENCE_SECONDS", 300)
     if request.param == "full":
         return Full(tmp_path, monkeypatch)
     if request.param == "no space":
@@ -38,7 +41,7 @@ class Payer:
     """Its model is about to ask for a payment, in a reply that needs room, when `then` happens."""
 
     def __init__(self, then):
-        self.paid, self.is_asking = [], False
+        self.paid = []
 
         @tool(library="trio")
         async def pay():
@@ -47,10 +50,16 @@ class Payer:
 
         def ask(request):
             then()
-            self.is_asking = True
             return [secrets.token_hex(15_000), call("pay")]
 
         self.profile = Profile("a", model=by_results(ask, report), tools=[pay], approval="allow")
+
+
+async def until_held_up(runtime, outage=None):
+    """The call is waiting for its commit, which the store has tried in vain."""
+    await until(lambda: [t.waiting_on for t in runtime.statistics().tasks] == ["commit of pay"])
+    store = shared_of(runtime).store()
+    await until(lambda: store.failure or (isinstance(outage, Proxy) and outage.is_holding_up))
 
 
 async def stored(store, payer):
@@ -61,14 +70,12 @@ async def stored(store, payer):
 
 async def test_a_call_waits_for_the_database_and_the_run_goes_on_when_it_is_back(outage):
     payer = Payer(outage.begin)
-    async with worker(outage.store, payer.profile).subagents(owner="ann") as agents:
+    async with (runtime := worker(outage.store, payer.profile)).subagents(owner="ann") as agents:
         job = await agents.start("a", "Go.")
-        await until(lambda: payer.is_asking)
-        await trio.sleep(0.2)
+        await until_held_up(runtime, outage)
         assert not payer.paid
         outage.end()
-        with trio.fail_after(4):
-            result = await job.wait()
+        result = await job.wait()
     assert (await stored(outage.store, payer)).transcript == result.transcript
     assert payer.paid == [True]
 
@@ -76,12 +83,10 @@ async def test_a_call_waits_for_the_database_and_the_run_goes_on_when_it_is_back
 async def test_a_stop_works_meanwhile_and_is_stored_afterwards(outage, monkeypatch):
     monkeypatch.setattr("kedi_actors.runtime.commits.STOP_SECONDS", 0.1)
     payer = Payer(outage.begin)
-    async with worker(outage.store, payer.profile).subagents(owner="ann") as agents:
+    async with (runtime := worker(outage.store, payer.profile)).subagents(owner="ann") as agents:
         job = await agents.start("a", "Go.")
-        await until(lambda: payer.is_asking)
-        await trio.sleep(0.05)
-        with trio.fail_after(4):
-            assert await job.cancel() and job.status == "cancelled"
+        await until_held_up(runtime, outage)
+        assert await job.cancel() and job.status == "cancelled"
         outage.end()
         with pytest.raises(SubagentCancelled) as stop:
             await job.wait()
@@ -92,17 +97,18 @@ async def test_a_stop_works_meanwhile_and_is_stored_afterwards(outage, monkeypat
 
 
 async def test_a_long_outage_fails_the_run_and_closes_its_scope_in_one_wait(
-    outage, monkeypatch, caplog
+    outage, clock, nursery, monkeypatch, caplog
 ):
-    def begin():
-        monkeypatch.setattr(shared, "PATIENCE_SECONDS", 1)
-        began.append(trio.current_time())
-        outage.begin()
+    async def let_one_wait_pass():
+        await until_held_up(runtime, outage)
+        clock.jump(300)
 
-    began, payer = [], Payer(begin)
-    with pytest.raises(StateError, match="That has lasted for 1 s") as failure:
-        await worker(outage.store, payer.profile).run("a", "Go.", owner="ann")
-    assert trio.current_time() - began[0] < 3 and not payer.paid
+    monkeypatch.setattr(shared, "PATIENCE_SECONDS", 300)
+    runtime = worker(outage.store, (payer := Payer(outage.begin)).profile)
+    nursery.start_soon(let_one_wait_pass)
+    with pytest.raises(StateError, match="That has lasted for 300 s") as failure:
+        await runtime.run("a", "Go.", owner="ann")
+    assert not payer.paid
     said = {Full: "database or disk is full", NoSpace: "No space left on device"}
     assert said.get(type(outage), "") in str(failure.value)
     outage.end()
@@ -112,13 +118,13 @@ async def test_a_long_outage_fails_the_run_and_closes_its_scope_in_one_wait(
     assert PASSWORD not in caplog.text
 
 
-async def test_a_run_goes_on_after_the_server_has_crashed_and_restarted():
+async def test_a_run_goes_on_after_the_server_has_crashed_and_restarted(monkeypatch):
+    monkeypatch.setattr(shared, "PATIENCE_SECONDS", 300)
     with Postgres() as server:
         payer, store = Payer(server.stop), server.new_store()
-        async with worker(store, payer.profile).subagents(owner="ann") as agents:
+        async with (runtime := worker(store, payer.profile)).subagents(owner="ann") as agents:
             job = await agents.start("a", "Go.")
-            await until(lambda: payer.is_asking)
-            await trio.sleep(0.1)
+            await until_held_up(runtime)
             assert not payer.paid
             await trio.to_thread.run_sync(server.start)
             assert (await job.wait()).output == "paid"
@@ -238,7 +244,7 @@ async def test_a_command_is_carried_out_once_though_its_sender_is_cut_off_meanwh
         assert await (await theirs.attach(job.run_id)).cancel()
 
     async def until_seen(is_alive):
-        [holder] = first.runtime._state.stored.values()
+        holder = shared_of(first.runtime)
         while await holder.store().use(lambda t: t.is_alive(cut.shared._holder)) != is_alive:
             pass
         for _ in range(2):  # The look comes after the first.

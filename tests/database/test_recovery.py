@@ -17,9 +17,10 @@ from kedi_actors import (
     tool,
 )
 from kedi_actors.runtime.owner import Owner
+from kedi_actors.runtime.shared.recovery import _Tree
 from kedi_actors.store.tables import Tables
 from kedi_actors.testing import ScriptedModel, call
-from tests.database.workers import Bank, by_results, die, report, until, worker
+from tests.database.workers import Bank, by_results, die, report, shared_of, until, worker
 
 
 async def lost(runtime, profile, ready, *, then=None):
@@ -123,13 +124,13 @@ async def test_limits_are_not_renewed(store):
 async def test_it_has_only_the_time_that_was_left(store, clock):
     bank = Bank()
     model = ScriptedModel(lambda request: call("pay", amount=1))
-    hurried = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=60)
+    hurried = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=300)
     await lost(worker(store, hurried), "a", lambda: bank.paid)
     patient = Profile("a", model=model, tools=[bank.pay], approval="allow", timeout=1000)
     async with worker(store, patient).subagents(owner="ann", recover=True) as agents:
         [job] = agents.tasks()
         await until(lambda: len(bank.paid) == 2)
-        clock.jump(60)
+        clock.jump(300)
         with pytest.raises(SubagentTimeout):
             await job.wait()
 
@@ -142,12 +143,12 @@ async def test_a_run_that_was_lost_while_timing_out_gets_no_more_time(store, clo
             await released.wait()
 
     entered, released = trio.Event(), trio.Event()
-    profile = Profile("a", model=by_results(call("dawdle"), "Late."), tools=[dawdle], timeout=20)
+    profile = Profile("a", model=by_results(call("dawdle"), "Late."), tools=[dawdle], timeout=300)
     runtime = worker(store, profile, cleanup_timeout=600)
     async with runtime.subagents(owner="ann", fail_closed=False) as agents:
         job = await agents.start("a", "Go.")
         await entered.wait()
-        clock.jump(20)
+        clock.jump(300)
         await until(lambda: runtime.statistics().tasks[0].waiting_on == "teardown")
         await job._run.conversation.keeper.commit()
         await die(runtime)
@@ -183,9 +184,8 @@ async def test_a_redirect_that_was_acknowledged_still_stops_the_children(store):
     entered, release = [], trio.Event()
     child = Profile("child", model=(its := by_results(call("dawdle"), report)), tools=[dawdle])
     profiles = (top := boss("child")), child
-    async with (runtime := worker(store, *profiles)).subagents(
-        owner="ann", fail_closed=False
-    ) as agents:
+    runtime = worker(store, *profiles, cleanup_timeout=600)
+    async with runtime.subagents(owner="ann", fail_closed=False) as agents:
         job = await agents.start("boss", "Go.")
         await until(lambda: entered)
         await redirect(job)
@@ -196,18 +196,25 @@ async def test_a_redirect_that_was_acknowledged_still_stops_the_children(store):
     assert len(its.requests) == 1 and "Stop that." in told and "have ended" in told
 
 
-async def test_exactly_one_of_the_waiting_workers_takes_over(store):
-    bank = Bank()
+async def test_exactly_one_of_the_waiting_workers_takes_over(store, monkeypatch):
+    async def together(*arguments):
+        ready.append(True)
+        await until(lambda: len(ready) >= 2)  # So that both have read it as lost.
+        taken.append(run := await take(*arguments))
+        return run
+
+    bank, ready, taken, take = Bank(), [], [], _Tree.take
+    monkeypatch.setattr(_Tree, "take", together)
     runtimes = [worker(store, bank.payer()) for _ in range(2)]
     async with (
         runtimes[0].subagents(owner="ann", recover=True) as one,
         runtimes[1].subagents(owner="ann", recover=True) as other,
     ):
         await lost(worker(store, bank.payer()), "payer", lambda: bank.paid)
-        await until(lambda: one.tasks() or other.tasks())
-        await (one.tasks() or other.tasks())[0].wait()
-        await trio.sleep(0.3)
-        assert len(one.tasks() + other.tasks()) == 1
+        await until(lambda: len(taken) >= 2)
+        [job] = one.tasks() + other.tasks()
+        await job.wait()
+        assert one.tasks() + other.tasks() == [job]
     assert bank.paid == [5]
 
 
@@ -221,7 +228,7 @@ async def test_a_worker_that_has_lost_its_hold_starts_nothing_and_writes_nothing
     async with (old := worker(store, profile(first))).subagents(owner="ann") as agents:
         job = await agents.start("a", "Go.")
         await until(lambda: first.paid)
-        [shared] = old._state.stored.values()
+        shared = shared_of(old)
         let_go = "UPDATE kedi_conversations SET held = 0"  # As if its lock had been dropped.
         await shared.store().use(lambda tables: tables.db.execute(let_go), writes=True)
         result = await recovered(worker(store, profile(second)))
@@ -235,7 +242,7 @@ async def test_a_worker_that_has_lost_its_hold_starts_nothing_and_writes_nothing
 async def test_handing_over_lets_a_call_finish_and_loses_nothing(store):
     bank = Bank()
     profiles = boss("payer"), bank.payer()
-    async with worker(store, *profiles).subagents(owner="ann") as agents:
+    async with worker(store, *profiles, cleanup_timeout=600).subagents(owner="ann") as agents:
         job = await agents.start("boss", "Go.")
         await until(lambda: bank.paid)
         async with trio.open_nursery() as nursery:
@@ -258,7 +265,7 @@ async def test_handing_over_keeps_a_read_that_had_returned_on_its_thread(store):
         return "Read."
 
     profile = Profile("a", model=by_results(call("read"), report), tools=[read])
-    async with worker(store, profile).subagents(owner="ann") as agents:
+    async with worker(store, profile, cleanup_timeout=600).subagents(owner="ann") as agents:
         await agents.start("a", "Go.")
         await until(reading.is_set)
         may_return.set()  # There is no checkpoint after this, so Trio hasn't heard of it yet.
@@ -269,12 +276,14 @@ async def test_handing_over_keeps_a_read_that_had_returned_on_its_thread(store):
 async def test_handing_over_charges_no_request_that_was_never_sent(store):
     bank = Bank()
     payer = bank.payer(limits=SubagentUsageLimits(request_limit=2))
-    async with (runtime := worker(store, payer)).subagents(owner="ann") as agents:
+    async with (runtime := worker(store, payer, cleanup_timeout=600)).subagents(
+        owner="ann"
+    ) as agents:
         await agents.start("payer", "Go.")
         await until(lambda: bank.paid)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agents.hand_over)
-            [shared] = runtime._state.stored.values()
+            shared = shared_of(runtime)
             await until(lambda: shared.leaving)
             bank.open.set()
     assert (await recovered(worker(store, payer))).usage.requests == len(payer.model.requests) == 2
@@ -292,13 +301,19 @@ async def test_a_scope_starts_out_with_the_latest_runs_and_every_lost_one(store,
             assert (await (await agents.restore(first)).wait()).output == "Hello."
 
 
-async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store):
+async def test_a_scope_hands_on_what_it_recovered_and_did_not_finish(store, clock, nursery):
+    async def outwait_the_call():
+        await until(lambda: any(each.is_leaving for each in shared_of(runtime).holding))
+        clock.jump(300)
+
     bank = Bank()
     model = by_results(call("pay", amount=1), call("pay", amount=2), report)
     profile = Profile("a", model=model, tools=[bank.pay], approval="allow")
     await lost(worker(store, profile), "a", lambda: bank.paid)
-    async with worker(store, profile, cleanup_timeout=0.05).subagents(owner="ann", recover=True):
+    runtime = worker(store, profile, cleanup_timeout=300)
+    async with runtime.subagents(owner="ann", recover=True):
         await until(lambda: len(bank.paid) == 2)
+        nursery.start_soon(outwait_the_call)
     assert (await recovered(worker(store, profile))).output.count("effects unknown") == 2
 
 
@@ -331,7 +346,7 @@ async def test_a_child_that_begins_while_its_tree_is_being_refused_is_never_stor
     def slow_write(tables, records):
         if tables.me == shared._holder:
             is_writing.set()
-            may_write.wait(10)
+            may_write.wait()
         return write(tables, records)
 
     async def held_up(*arguments):
@@ -347,7 +362,7 @@ async def test_a_child_that_begins_while_its_tree_is_being_refused_is_never_stor
     async with old.subagents(owner="ann") as agents:
         job = await agents.start("boss", "Go.")
         await entered.wait()
-        [shared] = old._state.stored.values()
+        shared = shared_of(old)
         taken = "UPDATE kedi_conversations SET holder = 1, serial = serial + 100"
         await shared.store().use(lambda tables: tables.db.execute(taken), writes=True)
         monkeypatch.setattr(Tables, "write", slow_write)

@@ -24,6 +24,14 @@ def halting():
     return Profile("a", model=ScriptedModel(speak), tools=[bank.pay], approval="allow"), go_on
 
 
+async def until_taken(holder, nursery, command, *arguments):
+    """Start it, and wait until the scope `holder` is at work on it."""
+    taken = holder._owner.stored._serving._taken
+    before = set(taken)
+    nursery.start_soon(command, *arguments)
+    await until(lambda: taken.keys() - before)
+
+
 async def test_a_reader_gets_the_text_that_it_had_not_read_when_the_run_ended(store):
     profile, go_on = halting()
     here, there = scopes(store, profile)
@@ -46,8 +54,9 @@ async def test_a_cancelled_read_keeps_its_place(store):
         reader = (await theirs.session("a", key="k", stream=True)).stream(until_idle=True)
         await anext(reader)
         for _ in range(2):
-            with trio.move_on_after(0.05):
-                await anext(reader)
+            async with trio.open_nursery() as nursery:
+                await until_taken(ours, nursery, reader.__anext__)
+                nursery.cancel_scope.cancel()
         go_on.set()
         assert [delta.text async for delta in reader] == ["pay now.", "Paid."]
 
@@ -93,8 +102,7 @@ async def test_a_wait_ends_with_its_scope_and_the_run_goes_on(store):
     async with here as ours:
         job = await ours.start("payer", "Go.")
         async with trio.open_nursery() as nursery, there as theirs:
-            nursery.start_soon(wait, far := await theirs.attach(job.run_id))
+            await until_taken(ours, nursery, wait, far := await theirs.attach(job.run_id))
             with pytest.raises(SubagentError, match="still running"):
                 await far.resume()
-            await trio.sleep(0.05)
         assert job.status == "running"

@@ -86,6 +86,9 @@ def test_a_killed_program_goes_on_and_pays_for_nothing_twice(command, program, s
             early = command(*arguments, "--resume", key)
         finally:
             process.kill()
+    # PostgreSQL notices a death in its own time.
+    while any(run["status"] == "running" for run in runs(command, store)):
+        pass
     lost = {run["run_id"] for run in runs(command, store)}
 
     resumed = command(*arguments, "--resume", key)

@@ -7,7 +7,7 @@ from kedi_actors import Profile, SubagentError
 from kedi_actors.runtime.session import _Turns
 from kedi_actors.testing import ScriptedModel, call
 from tests.api.profiles import agent, scripted
-from tests.database.workers import Bank, die, report, until, worker
+from tests.database.workers import Bank, die, report, shared_of, until, worker
 from tests.store.test_sessions import ask, recite
 
 
@@ -54,14 +54,15 @@ async def test_a_session_with_no_key_hands_over_its_background_child(store):
     begin = call("delegate_task", subagent="payer", task="Pay.", background=True)
     model = ScriptedModel(begin, "Begun.", wait, report)
     profiles = Profile("chat", model=model, subagents=["payer"], approval="allow"), bank.payer()
-    async with (runtime := worker(store, *profiles)).subagents(owner="ann") as agents:
+    runtime = worker(store, *profiles, cleanup_timeout=600)
+    async with runtime.subagents(owner="ann") as agents:
         await (session := await agents.session("chat")).send("Go.")
         await session.reply()
         await until(lambda: bank.paid)
         [child] = runtime.statistics().tasks
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agents.hand_over)
-            [shared] = runtime._state.stored.values()
+            shared = shared_of(runtime)
             await until(lambda: shared.leaving)
             bank.open.set()
     assert "paid 5" in (await recovered(worker(store, *profiles))).output

@@ -14,7 +14,7 @@ from kedi_actors import (
 from kedi_actors.store.tables import Tables
 from kedi_actors.testing import call
 from tests.database.test_recovery import boss, recovered
-from tests.database.workers import by_results, die, until, worker
+from tests.database.workers import by_results, die, shared_of, until, worker
 
 
 class Stubborn:
@@ -30,7 +30,7 @@ class Stubborn:
                 await self.released.wait()
 
         self.model = by_results(call("dawdle"), "Went on.")
-        self.profiles = Profile("a", model=self.model, tools=[dawdle], timeout=20), boss("a")
+        self.profiles = Profile("a", model=self.model, tools=[dawdle], timeout=300), boss("a")
         self.runtime = worker(store, *self.profiles, cleanup_timeout=600)
 
     def stop(self, how):
@@ -69,7 +69,7 @@ async def test_recovery_ends_a_stopped_tree_and_asks_no_model(store, how):
         await recovered(worker(store, *first.profiles))
     assert [len(each.model.requests) for each in first.profiles] == [1, 1]
     async with (runtime := worker(store, *first.profiles)).subagents():
-        [shared] = runtime._state.stored.values()
+        shared = shared_of(runtime)
         [top] = await shared.store().use(lambda tables: Tables.tree(tables, run_id))
     assert not (top.unfinished or top.in_flight)
 
@@ -91,7 +91,7 @@ async def test_resumed_it_is_told_of_its_stopped_child(store, recover):
     runtime = worker(store, *first.profiles)
     async with runtime.subagents(owner="ann", recover=recover) as agents:
         await (await (await agents.restore(run_id)).resume()).wait()
-        [shared] = runtime._state.stored.values()
+        shared = shared_of(runtime)
         left = "SELECT id FROM kedi_conversations WHERE unfinished = 1"
         assert await shared.store().use(lambda tables: tables.db.execute(left)) == []
     child, top = (each.model.requests for each in first.profiles)

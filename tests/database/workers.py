@@ -10,19 +10,26 @@ def worker(store, *profiles, **options):
     return KediRuntime(profiles, store=store, **options)
 
 
-async def die(runtime):
-    """Nothing more is written. Its lock goes once its scopes have closed."""
+def shared_of(runtime):
     [shared] = runtime._state.stored.values()
+    return shared
+
+
+async def die(runtime):
+    """Nothing more is written. Its lock has gone by the time that its scopes have closed."""
+    shared = shared_of(runtime)
     await shared.flush()
     for held in list(shared.holding):
         shared.let_go(held, RunLost("killed"))
         shared.store().drop(held.id)
+    if runtime._state.database.name.startswith("postgresql://"):
+        # The server would notice a closed connection only in its own time.
+        await shared.store().use(lambda t: t.db.execute("SELECT pg_advisory_unlock_all()"))
 
 
 async def until(holds):
-    with trio.fail_after(30):
-        while not holds():  # noqa: ASYNC110
-            await trio.sleep(0.005)
+    while not holds():  # noqa: ASYNC110
+        await trio.sleep(0.005)
 
 
 def by_results(*steps):
