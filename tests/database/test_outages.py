@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from kedi_actors import ApprovalDecision, Profile, RunLost, StateError, SubagentCancelled, tool
+from kedi_actors.runtime.run import Run
 from kedi_actors.store import shared
 from kedi_actors.store.location import database_at
 from kedi_actors.store.shared import new_holder
@@ -18,6 +19,7 @@ from tests.database.outages import Cut, Full, NoSpace, Proxy
 from tests.database.postgres import PASSWORD, Postgres
 from tests.database.test_attach import Deferring, first_approval
 from tests.database.test_recovery import boss, lost, recovered
+from tests.database.test_sessions import never
 from tests.database.test_stops import Stubborn
 from tests.database.workers import Bank, by_results, report, shared_of, until, worker
 
@@ -216,6 +218,25 @@ async def test_so_does_a_result_that_another_worker_has_gone_on_from(store):
         cut.end()
         assert (await job.wait()).output == "paid 5"
         assert (await agents.attach(later.run_id)).transcript == later.transcript
+
+
+@pytest.mark.parametrize("place", [0, 1], ids=["running", "queued"])
+async def test_the_answer_to_a_cancel_is_committed_along_with_the_ending(store, monkeypatch, place):
+    bank = Bank()
+    here, there = (worker(store, bank.payer()) for _ in range(2))
+    async with (
+        here.subagents(owner="ann", fail_closed=False, max_running=1) as ours,
+        there.subagents(owner="ann") as theirs,
+    ):
+        job = [await ours.start("payer", "Go.") for _ in range(2)][place]
+        await until(lambda: bank.paid)
+        cut = Cut(here, "SELECT 1 FROM kedi_conversations WHERE unfinished = 0")
+        with monkeypatch.context() as patched:
+            patched.setattr(Run, "wait", never)  # The commit may come before any waiter wakes.
+            was_first = await (await theirs.attach(job.run_id)).cancel()
+        await until(lambda: cut.has_broken)
+        cut.end()
+    assert was_first
 
 
 async def test_a_message_that_was_rejected_is_not_delivered_when_its_holder_comes_back(

@@ -121,6 +121,7 @@ class SharedRuns(StoredRuns):
         if self.held(held.id) is held:
             super().ended(run)
         held.live = held.above = None
+        self._serving.ended(held, run)
 
     async def saved(self, run: Run) -> None:
         await super().saved(run)

@@ -53,6 +53,7 @@ class Serving:
         self._taken: dict[str, tuple[str, trio.CancelScope]] = {}
         self._readers: dict[str, _Reader] = {}
         self._replies: dict[str, Answer] = {}
+        self._cancels: dict[Run, list[tuple[Command, bool]]] = {}
 
     def carry_out(self, commands: list[Command]) -> None:
         """`commands` are all that have no answer in the store."""
@@ -64,9 +65,19 @@ class Serving:
                 self._taken[command.id] = held.id, (scope := trio.CancelScope())
                 if answer := self._at_once(held, command.body):
                     self._answer(held, command, answer)
+                elif command.body["do"] == "cancel" and (run := held.live):
+                    first = run.cancel("its owner asked for that")
+                    self._cancels.setdefault(run, []).append((command, first))
+                    if run.outcome:  # It had no work to wait for.
+                        self.ended(held, run)
                 else:
                     start = self.nursery.start_soon
                     contextvars.Context().run(start, self._in_time, held, command, scope)
+
+    def ended(self, held: Held, run: Run) -> None:
+        """A sender that saw the ending before its answer would think that it had come too late."""
+        for command, first in self._cancels.pop(run, ()):
+            self._answer(held, command, {"value": first})
 
     def drop(self, conversation_id: str) -> None:
         for key, (to, scope) in list(self._taken.items()):
@@ -92,10 +103,9 @@ class Serving:
         match body["do"], _target(held, body):
             case "read", Run() | SessionActor() as target:
                 return await self._read(held, target, body)
-            case "cancel" | "wait" as what, Run() as run:
-                first = what == "cancel" and run.cancel("its owner asked for that")
+            case "wait", Run() as run:
                 await run.wait()
-                return {"value": first}
+                return {"value": None}
             case "stop", SessionActor() as session:
                 return {"value": await session.stop()}
             case "close", SessionActor() as session:
