@@ -1,6 +1,7 @@
 """What an agent says and asks during one prompt."""
 
 import io
+import json
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ def go_on_from_saved(turn: Turn) -> str | None:
     """Returns the saved session's id. Calls saved with it were running when our process died."""
     if not isinstance(saved := turn.run.session, dict):
         return cast(str | None, saved)
-    for call_id, described in saved["calls"].items():
+    for call_id, described in json.loads(saved["calls"]).items():
         turn.report(ToolResult(call_id, _UNKNOWN, "cut_off"), as_call(call_id, described))
     turn.save_session(saved["id"])
     return str(saved["id"])
@@ -101,7 +102,9 @@ class Exchange:
         }
         if calls != self._saved:
             self._saved, session_id = calls, self._session_id
-            self._turn.save_session({"id": session_id, "calls": calls} if calls else session_id)
+            # As text, since a store would refuse a number such as 1e999 among the arguments.
+            session = {"id": session_id, "calls": json.dumps(calls)}
+            self._turn.save_session(session if calls else session_id)
 
     def _add(self, chunk: str, message_id: str | None) -> None:
         if message_id and self._message_id and message_id != self._message_id:

@@ -148,6 +148,13 @@ class Agent:
                 schema.ToolCallProgress(tool_call_id="same", status="completed", content=content)
             )
 
+    async def do_overflow(self):
+        """Announce a call with a number that is too large for a float, and never end it."""
+        update = {"sessionUpdate": "tool_call", "toolCallId": "big", "title": "", "rawInput": "N"}
+        params = {"sessionId": self.id, "update": update}
+        line = json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": params})
+        os.write(1, line.replace('"N"', "1e999").encode() + b"\n")
+
     async def do_say(self, text, id):
         await self._update(chunk(text, message_id=id))
 

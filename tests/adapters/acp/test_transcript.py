@@ -60,7 +60,8 @@ async def test_a_call_that_was_running_when_our_process_died_has_unknown_effects
 ):
     # The agent waits for the answer to its last call, so by then the others have been heard.
     calls = [Call("run", command="pay", output="Paid 5."), Call("run", command="mail")]
-    script = server.script("You review.", [*calls, Call("borrow")], working := Hold(), "Done.")
+    calls += [Call("overflow"), Call("borrow")]
+    script = server.script("You review.", calls, working := Hold(), "Done.")
     profile = Profile("reviewer", adapter=scenario.adapter, instructions="You review.")
     store = f"sqlite:///{tmp_path}/agents.db"
     async with (first := KediRuntime([profile], store=store)).subagents(
@@ -71,7 +72,8 @@ async def test_a_call_that_was_running_when_our_process_died_has_unknown_effects
         await die(first)
     async with KediRuntime([profile], store=store).subagents() as agents:
         result = await (await (await agents.restore(job.run_id)).resume()).wait()
-    assert [each.status for each in result.transcript.results] == ["completed", "cut_off"]
-    story = [TASK, "Paid 5.", "mail", "effects unknown"]
+    statuses = [each.status for each in result.transcript.results]
+    assert statuses == ["completed", "cut_off", "cut_off"]
+    story = [TASK, "Paid 5.", "mail", "effects unknown", "effects unknown"]
     assert order(script.requests[-1], *story) == story
     assert "resume" in lines(tmp_path, "log")
