@@ -225,9 +225,13 @@ class Conversation:
             caution = _LOST if ending == "RunLost" else ""
             next_step = _RESUMED if resuming else _FOLLOWED
             self.add(Notice(f"Your work was stopped early, by {ending}. {caution}{next_step}"))
-        first = [each for each in (unsent if resuming else None, task) if each]
-        self.last_run, self.last_ending, self.unsent_task = run_id, None, None
-        if first:
+        self.last_run, self.last_ending = run_id, None
+        self.unsent_task = unsent if resuming else None
+        return self.add_task(task)
+
+    def add_task(self, task: Input | None) -> list[Input]:
+        """Keep it until a request has carried it. Returns it, after any that is still unsent."""
+        if first := [each for each in (self.unsent_task, task) if each]:
             attachments = tuple(a for each in first for a in each.attachments)
             whole = Input("\n\n".join(each.text for each in first), attachments=attachments)
             self.unsent_task = task if first == [task] else whole

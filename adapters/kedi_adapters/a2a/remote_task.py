@@ -63,7 +63,7 @@ class RemoteTask:
                     await self.cancel()
             await self._poll_until(AT_REST)
         except A2AError as error:
-            if isinstance(error, A2AClientError) and _may_pass(error):
+            if isinstance(error, A2AClientError) and (_may_pass(error) or _lacks_a_key(error)):
                 raise
             self.task = types.Task()  # The agent has forgotten it, or never tells of its tasks.
 
@@ -200,6 +200,11 @@ def _may_pass(error: A2AClientError) -> bool:
     if isinstance(cause := error.__cause__, httpx2.HTTPStatusError):
         return cause.response.status_code in (408, 429) or cause.response.is_server_error
     return isinstance(cause, httpx2.TransportError)
+
+
+def _lacks_a_key(error: A2AClientError) -> bool:
+    cause = error.__cause__
+    return isinstance(cause, httpx2.HTTPStatusError) and cause.response.status_code == 401
 
 
 def _may_have_arrived(error: A2AClientError) -> bool:

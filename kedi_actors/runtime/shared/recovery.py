@@ -274,6 +274,8 @@ class _Tree:
         for letter in [*left.letters, *([start.task] if start.task else [])]:
             if letter not in first:
                 job.task.mailbox.put(letter, counted=letter is not start.task)
+        if start.task:
+            conversation.add_task(start.task)
         held.deferred = {each.id: Deferred(each, job.task.revision) for each in left.deferrals}
         job.recovered = recovered = Recovered({call: [] for call in calls})
         if start.profile.children:

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+from starlette.responses import Response
 
-from kedi_actors import KediRuntime, Profile
+from kedi_actors import KediRuntime, Profile, SubagentFailed
 from kedi_adapters import A2AAdapter
 from kedi_adapters.a2a.remote_task import RemoteTask
 from tests.conformance.fixtures import TASK
@@ -105,3 +106,23 @@ async def test_a_task_that_the_agent_has_forgotten_is_sent_again(lost_run, agent
         after_each_poll(monkeypatch, forget)
         assert (await (await lost.resume()).wait()).output == "Fine."
     assert TASK in [part.text for part in agent.messages[1].parts]
+
+
+@pytest.mark.parametrize("message", [None, REDIRECT])
+async def test_a_resume_that_lacks_a_valid_key_loses_neither_the_task_nor_its_message(
+    lost_run, agent, thinking, message
+):
+    async def gate(app, scope, receive, send):
+        is_refused = has_expired and scope["method"] == "POST"  # The card is public.
+        await (Response(status_code=401) if is_refused else app)(scope, receive, send)
+
+    async with lost_run() as lost:
+        agent.gate, has_expired = gate, True
+        with pytest.raises(SubagentFailed, match="401"):
+            await (job := await lost.resume(message)).wait()
+        has_expired = False
+        if not message:  # Otherwise the task is cancelled.
+            thinking.release()
+        result = await (await job.resume()).wait()
+    sent = [each.parts[-1].text for each in agent.messages[1:]]
+    assert (result.output, sent) == (("Fine.", [message]) if message else ("All is well.", []))
